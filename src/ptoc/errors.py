@@ -1,0 +1,47 @@
+"""Who is to blame: the user's program (`Error`), its results (`Mismatch`) or the compiler (`InternalError`)."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a source file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+    text: str = ""  # the whole line
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line itself, with a caret under the column."""
+        indent = len(self.text[: self.column - 1].expandtabs(4))
+        return f"    {self.text.expandtabs(4).rstrip()}\n    {' ' * indent}^"
+
+
+class Error(Exception):
+    """A mistake in a program or its arguments. `fault` is the ISA's name for it, where it has one."""
+
+    def __init__(self, cause: str, location: Location | None = None, fault: str | None = None) -> None:
+        super().__init__(cause, location, fault)
+        self.cause = cause
+        self.location = location
+        self.fault = fault
+
+    def __str__(self) -> str:
+        message = f"{self.fault}: {self.cause}" if self.fault else self.cause
+        if self.location is None:
+            return message
+        message = f"{self.location}: {message}"
+        return f"{message}\n{self.location.excerpt()}" if self.location.text else message
+
+
+class Mismatch(AssertionError):
+    """A kernel's result differs from its reference by more than rounding explains."""
+
+
+class InternalError(Exception):
+    """A broken invariant of the compiler. No input should reach one."""
