@@ -1,0 +1,140 @@
+"""Structured SSA: values, operations, and the blocks that loops and branches own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ptoc.errors import Location
+from ptoc.isa.dtypes import DType
+
+if TYPE_CHECKING:
+    from ptoc.ir.layout import Layout
+
+Shape = tuple[int, ...]
+
+
+class Space(Enum):
+    REGISTERS = "tile"  # an immutable tile; a scalar is a tile of shape ()
+    GLOBAL = "view"  # part of an array; its extents are run-time values, so its shape is all zeros
+    SHARED = "shared"  # a buffer that the block's threads have in common
+    LOCAL = "local"  # a buffer of which each thread holds its own part
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape = ()
+    space: Space = Space.REGISTERS
+    layout: Layout | None = None  # which thread holds which element; None until layouts are chosen
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes
+
+
+class Value:
+    """The result of `op`, or an argument of one of its blocks. Analyses keep what they learn in `facts`."""
+
+    __slots__ = ("dtype", "facts", "op", "shape", "type")
+
+    def __init__(self, type: Type, op: Op | None = None) -> None:
+        self.type = type
+        self.dtype = type.dtype
+        self.shape = type.shape
+        self.op = op
+        self.facts: Any = None
+
+    def made_by(self, *names: str) -> Op | None:
+        """The operation that computes this value, if it has one of these names."""
+        return self.op if self.op is not None and self.op.name in names else None
+
+    @property
+    def constant(self) -> Any:
+        """The number in every element of a constant, else None."""
+        return self.op.attrs["value"] if self.op is not None and self.op.name == "const" else None
+
+    @property
+    def is_tile(self) -> bool:
+        return self.type.space is Space.REGISTERS and self.shape != ()
+
+
+class Block:
+    __slots__ = ("args", "ops", "yields")
+
+    def __init__(self, types: Sequence[Type] = ()) -> None:
+        self.args = [Value(type) for type in types]
+        self.ops: list[Op] = []
+        self.yields: list[Value] = []
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation, nested ones too, in pre-order."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+
+class Op:
+    """One operation. `ptoc.ir.ops` says what each name means and which attributes it takes."""
+
+    __slots__ = ("attrs", "blocks", "location", "name", "operands", "results")
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[Type],
+        attrs: dict[str, Any],
+        blocks: Sequence[Block] = (),
+        location: Location | None = None,
+    ) -> None:
+        self.name = name
+        self.operands = list(operands)
+        self.results = [Value(type, self) for type in types]
+        self.attrs = attrs
+        self.blocks = blocks
+        self.location = location
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    def walk(self) -> Iterator[Op]:
+        yield self
+        for block in self.blocks:
+            yield from block.walk()
+
+    def uses(self) -> Iterator[Value]:
+        """Every value read by this operation or inside it."""
+        for op in self.walk():
+            yield from op.operands
+            for block in op.blocks:
+                yield from block.yields
+
+
+class Note(NamedTuple):
+    """A decision worth telling the user, above all a fast path that was declined. `explain` prints these."""
+
+    topic: str
+    text: str
+    location: Location | None = None
+
+
+@dataclass
+class Function:
+    """The program of one thread block."""
+
+    name: str
+    body: Block = field(default_factory=Block)
+    notes: list[Note] = field(default_factory=list)
+
+    def note(self, topic: str, text: str, location: Location | None = None) -> None:
+        if (note := Note(topic, text, location)) not in self.notes[-64:]:
+            self.notes.append(note)

@@ -1,0 +1,5 @@
+"""Which thread holds which element of a tile."""
+
+
+class Layout:
+    pass

@@ -1,0 +1,27 @@
+"""The GPUs that ptoc writes code for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+KIB = 1024
+WARP_SIZE = 32
+VECTOR_BYTES = 16  # the widest access of one thread
+
+
+class Target(NamedTuple):
+    name: str
+    capability: int
+    shared_bytes: int  # the most that one block may have
+    ptx_version: tuple[int, int]  # the first that knows this target
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", 80, 163 * KIB, (7, 0)),
+        Target("sm_86", 86, 99 * KIB, (7, 1)),
+        Target("sm_89", 89, 99 * KIB, (7, 8)),
+    )
+}
+DEFAULT_TARGET = "sm_80"
