@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import count
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ptoc.ir.layout import Layout
 
 Shape = tuple[int, ...]
+_serials = count()
 
 
 class Space(Enum):
@@ -42,7 +44,7 @@ class Type(NamedTuple):
 class Value:
     """The result of `op`, or an argument of one of its blocks. Analyses keep what they learn in `facts`."""
 
-    __slots__ = ("dtype", "facts", "op", "shape", "type")
+    __slots__ = ("dtype", "facts", "op", "serial", "shape", "type")
 
     def __init__(self, type: Type, op: Op | None = None) -> None:
         self.type = type
@@ -50,6 +52,7 @@ class Value:
         self.shape = type.shape
         self.op = op
         self.facts: Any = None
+        self.serial = next(_serials)  # orders values repeatably, operands before their users
 
     def made_by(self, *names: str) -> Op | None:
         """The operation that computes this value, if it has one of these names."""

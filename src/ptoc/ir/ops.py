@@ -2,7 +2,7 @@
 
 Every element of a tile is defined: ragged edges are filled by loads and dropped by stores. Sizes, indices and
 addresses are i64; strides count bytes. Operands of an elementwise operation broadcast: each is a scalar, or has the
-result's rank and on every axis either its size or 1. Integers wrap. Floats round to nearest even, operation by operation.
+result's rank and on every axis either its size or 1. Integers wrap. Each float operation rounds to nearest even.
 """
 
 from __future__ import annotations
@@ -24,10 +24,15 @@ class Kind(NamedTuple):
     meaning: str
     effect: Effect = Effect.NONE
     arity: int | None = None  # set for the elementwise operations alone
+    is_placed: bool = False  # it has no effect, yet must be neither moved nor merged with its like
 
 
 def _elementwise(arity: int, meaning: str) -> Kind:
     return Kind(meaning, arity=arity)
+
+
+def _placed(meaning: str) -> Kind:
+    return Kind(meaning, is_placed=True)
 
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -88,9 +93,9 @@ KINDS: dict[str, Kind] = {
     "raw_store": Kind("writes `data` at a bare address", Effect.WRITE),
     "expect": Kind("(condition): the oracle raises `message` where it is false; compiled code drops it", Effect.WRITE),
     # Control. Conditions and trip counts are scalars. A loop's block takes (counter from 0, *carried).
-    "for": Kind("(trips, *carried): runs its block max(trips, 0) times; it yields the next carried values"),
-    "loop": Kind("(*carried): runs its block at least once; it yields (go again, *the next carried values)"),
-    "if": Kind("(condition): gives what the first block yields if it holds, else what the second does"),
+    "for": _placed("(trips, *carried): runs its block max(trips, 0) times; it yields the next carried values"),
+    "loop": _placed("(*carried): runs its block at least once; it yields (go again, *the next carried values)"),
+    "if": _placed("(condition): gives what the first block yields if it holds, else what the second does"),
 }
 
 ELEMENTWISE = frozenset(name for name, kind in KINDS.items() if kind.arity is not None)
