@@ -1,0 +1,89 @@
+"""One launch, from its arguments to its report."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ptoc.emulator import addresses, arguments, geometry, program
+from ptoc.emulator.device import Device
+from ptoc.emulator.diagnosis import Diagnosis
+from ptoc.emulator.instructions.special_registers import PROCESSORS
+from ptoc.emulator.machine.state import Cluster, Status
+from ptoc.emulator.report import Report
+from ptoc.errors import Error, Location
+
+_RUN = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint64)
+_SLICE = 50_000  # instructions between chances to see a Ctrl-C
+_RESIDENT_BLOCKS = 8 * PROCESSORS
+
+
+def launch(
+    text: str,
+    args: Sequence[Any],
+    entry: str | None,
+    grid: Any,
+    block: Any,
+    shared_bytes: int,
+    cluster: Any,
+    check: bool,
+    names: Mapping[str, str],
+    slots: Sequence[tuple[str, int, int]],
+) -> Report:
+    if not isinstance(text, str):
+        raise Error(f"the PTX must be a str, not a {type(text).__name__}", Location("<ptx>", 1))
+    loaded = program.load(text, entry)
+    shape = geometry.plan(loaded.kernel, grid, block, cluster, shared_bytes)
+    buffers = arguments.bind(loaded.kernel, args, names)
+    with ExitStack() as cleanup:
+        device = Device(loaded, shape, buffers, bool(check), cleanup)
+        _run(device, Diagnosis(device, slots))
+        return _report(device)
+
+
+def _run(device: Device, diagnosis: Diagnosis) -> None:
+    """Clusters run one at a time, unless they wait for each other: then more are started beside them, as on a GPU."""
+    machine, run = device.machine, _RUN(device.program.scheduler)
+    residents = deque([device.add_cluster()])
+    spinning: dict[int, tuple[int, int]] = {}
+    repeats = 0
+    while residents:
+        cluster = residents.popleft()
+        status = run(cluster.address, _SLICE)
+        if status == Status.FAULTED:
+            raise diagnosis.of_finding()
+        if status == Status.STUCK:
+            raise diagnosis.of_deadlock(cluster, "no thread of its block can move")
+        if status == Status.FINISHED:
+            continue
+        residents.append(cluster)
+        if status != Status.SPINNING:
+            continue
+        if machine.clusters_started < machine.clusters and len(residents) * machine.cluster_blocks < _RESIDENT_BLOCKS:
+            residents.appendleft(device.add_cluster())
+            continue
+        state = machine.changes, _fingerprint(device, cluster)
+        repeats = repeats + 1 if spinning.get(cluster.address) == state else 0
+        spinning[cluster.address] = state
+        if repeats > 2 * len(residents):
+            raise diagnosis.of_deadlock(cluster, "threads spin on memory that no running thread will change")
+
+
+def _fingerprint(device: Device, cluster: Cluster) -> int:
+    machine, size = device.machine, device.program.kernel.register_bytes
+    warps = [cluster.warps[number] for number in range(machine.cluster_blocks * machine.block_warps)]
+    parts = [ctypes.string_at(w.registers, size) + ctypes.string_at(w.pc.address, 128) for w in warps if w.live]
+    return hash((cluster.number, *parts))
+
+
+def _report(device: Device) -> Report:
+    machine, sectors = device.machine, dict[str, int]()
+    for window, buffer in sorted(device.buffers.items()):
+        is_parameter = 0 <= window - addresses.FIRST_ARRAY < len(device.program.kernel.function.parameters)
+        if is_parameter or machine.regions[window].sectors:
+            sectors[buffer.name] = sectors.get(buffer.name, 0) + machine.regions[window].sectors
+    counters = {name: getattr(machine, name) for name in Report.__dataclass_fields__ if name != "load_sectors"}
+    return Report(load_sectors=sectors, **counters)

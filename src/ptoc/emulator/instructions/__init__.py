@@ -1,0 +1,15 @@
+"""One module for each family of PTX instructions. Importing a module registers its handlers."""
+
+from ptoc.emulator.instructions import (  # noqa: F401
+    async_copy,
+    atomics,
+    bits,
+    compare,
+    control,
+    convert,
+    floats,
+    integers,
+    load_store,
+    mma,
+    warp,
+)

@@ -1,0 +1,127 @@
+"""Branches, exits, barriers and fences."""
+
+from __future__ import annotations
+
+from ptoc.emulator.instructions.handler import Op, instruction
+from ptoc.emulator.machine import barriers, clocks, releases
+from ptoc.emulator.machine.faults import fail
+from ptoc.emulator.machine.memory import Space
+from ptoc.emulator.machine.state import Scope
+from ptoc.emulator.native.control import give, give_if
+from ptoc.emulator.native.values import BOOL, U32, U64, ballot
+
+
+@instruction("bra")
+def branch(op: Op) -> None:
+    give(op.mask)
+
+
+@instruction("@case")
+def branch_if_equal(op: Op) -> None:
+    """One entry of the table of a brx.idx."""
+    give(ballot(op[0].read(U32) == op[1].read(U32)) & op.mask)
+
+
+@instruction("exit")
+def end(op: Op) -> None:
+    barriers.end_lanes(op.warp, op.mask)
+    give(op.mask)
+
+
+@instruction("trap", "brkpt")
+def trap(op: Op) -> None:
+    fail(op.warp, op.first_lane, "trap", "stops the kernel")
+
+
+@instruction("@extern")
+def call_undefined(op: Op) -> None:
+    name = op.modifiers.pop()
+    if name == "__assertfail":
+        fail(op.warp, op.first_lane, "trap", "fails an assertion")
+    else:
+        fail(op.warp, op.first_lane, "illegal", f"calls {name}, which the emulator does not provide")
+
+
+@instruction("nanosleep")
+def sleep(op: Op) -> None:
+    op[0].read(op.type("u32"))
+
+
+@instruction("griddepcontrol.wait", "griddepcontrol.launch_dependents")
+def order_launches(op: Op) -> None:
+    """Launches never overlap here."""
+
+
+@instruction("setmaxnreg.inc", "setmaxnreg.dec")
+def set_register_count(op: Op) -> None:
+    op.wait_for_whole_warp()
+    count = op[0].uniform(op.type("u32"))
+    template = "asks for {0} registers, not a multiple of 8 from 24 to 256"
+    op.fail_if((count < 24) | (count > 256) | (count % 8 != 0), "illegal", template, 0, count)
+
+
+@instruction("bar.warp.sync")
+def warp_barrier(op: Op) -> None:
+    give(barriers.sync_warp(op.warp, op.mask, op.members(op[0])))
+
+
+@instruction("bar", "barrier")
+def block_barrier(op: Op) -> None:
+    op.take("cta")
+    op.take("aligned")
+    action = op.need("sync", "arrive", "red")
+    first = int(action == "red")  # a reduction has a result before the barrier's number, and a vote at the end
+    threads = op[first + 1].uniform(U32) if len(op) > 2 * first + 1 or action == "arrive" else 0
+    votes = ballot(op[max(len(op) - 1, 2)].read(BOOL)) if first else 0
+    staying = barriers.sync_block(op.warp, op.mask, op[first].uniform(U32), threads, action != "arrive", votes)
+    if action == "red":
+        how, count = op.need("popc", "and", "or"), op.warp.votes_for
+        op.need("u32" if how == "popc" else "pred")
+        op.mask &= ~staying
+        op[0].write({"popc": count, "and": count == op.warp.voters, "or": count != 0}[how])
+    give(staying)
+
+
+@instruction("barrier.cluster.arrive")
+def cluster_arrive(op: Op) -> None:
+    op.take("aligned")
+    relaxed = op.take("release", "relaxed") == "relaxed"
+    barriers.arrive_in_cluster(op.warp, op.mask, op.mask & op.warp.fenced if relaxed else op.mask)
+
+
+@instruction("barrier.cluster.wait")
+def cluster_wait(op: Op) -> None:
+    op.take("aligned")
+    op.take("acquire")
+    give(barriers.wait_in_cluster(op.warp, op.mask))
+
+
+@instruction("membar", "fence")
+def fence(op: Op) -> None:
+    order = op.take("sc", "acq_rel", "acquire", "release")
+    scope = Scope.GPU if op.name == "membar" and op.take("gl") else op.scope(Scope.WEAK)
+    if scope == Scope.WEAK:
+        op.unsupported("expected a scope")
+    op.warp.fenced |= op.mask
+    if not op.take("mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"):
+        give_if(op.machine.checking == 0)
+        releases.fence(op.warp, op.mask, scope, order != "release", order != "acquire")
+
+
+@instruction("fence.proxy.async")
+def async_proxy_fence(op: Op) -> None:
+    op.space("global", "shared")
+    clocks.fence_proxies(op.warp, op.mask)
+
+
+@instruction("fence.proxy.alias", "membar.proxy.alias")
+def alias_fence(op: Op) -> None:
+    """Arrays that overlap share their history here, so there is nothing to order."""
+
+
+@instruction("fence.proxy.tensormap::generic")
+def tensor_map_fence(op: Op) -> None:
+    op.scope(Scope.GPU)
+    if op.need("acquire", "release") == "acquire":
+        op[0].place(Space.GENERIC)
+        op[1].read(U64 if op[1].shape.bits == 64 else U32)

@@ -1,0 +1,139 @@
+"""Loads, stores and addresses."""
+
+from __future__ import annotations
+
+from ptoc.emulator import addresses
+from ptoc.emulator.instructions.handler import BITS, INTEGERS, Op, Operand, instruction
+from ptoc.emulator.machine import memory, releases, shadow
+from ptoc.emulator.machine.memory import Space, Use
+from ptoc.emulator.machine.state import Scope
+from ptoc.emulator.native.control import scratch, set_bits, when
+from ptoc.emulator.native.structs import Array
+from ptoc.emulator.native.values import U32, U64, Type, Value, copy, select
+
+_TYPES = ("b8", "u8", "s8", "f32", "f64", *BITS, *INTEGERS)
+_SPACES = ("global", "shared", "local", "param", "const")
+
+
+def _elements(op: Op, operand: Operand) -> tuple[Type, list[Operand]]:
+    type, count = op.type(*_TYPES), int(op.take("v2", "v4")[1:] or 1)
+    if type.size * count > 16:
+        op.unsupported("it moves more than 16 bytes")
+    op.ignore_cache_hints()
+    return type, operand.elements(count)
+
+
+def _ordering(op: Op, synchronising: str) -> tuple[Scope, bool]:
+    """The scope of an access, and whether it acquires or releases."""
+    op.take("mmio")
+    order = op.take("weak", "volatile", "relaxed", synchronising)
+    return Scope.WEAK if order in ("", "weak") else op.scope(Scope.GPU), order == synchronising
+
+
+def _checked(op: Op, space: Space) -> Value:
+    return op.machine.checking * (space not in (Space.LOCAL, Space.PARAM, Space.CONST))
+
+
+@instruction("ld", "ldu")
+def load_from_memory(op: Op) -> None:
+    warp, space = op.warp, op.space(*_SPACES)
+    scope, acquiring = _ordering(op, "acquire")
+    op.take("nc")
+    op.take("ca", "cg", "cs", "lu", "cv")
+    type, destinations = _elements(op, op[0])
+    size = type.size * len(destinations)
+    hosts = memory.locate(warp, op.mask, op[1].place(space), size, space, Use.READ)
+    with when(_checked(op, space)):
+        shadow.begin(warp, scope=scope)
+        for lane in set_bits(op.mask):
+            place = op.machine.places[lane]
+            shadow.read(warp, lane, place, hosts[lane], size)
+            if scope != Scope.WEAK:
+                releases.observe(warp, lane, shadow.releases_at(warp, place, hosts[lane], size), scope, acquiring)
+    if scope != Scope.WEAK:
+        warp.polled = 1
+    stored = type.unsigned if type.kind == "f" else type
+    registers = {n: each.lanes(type, wider=True) for n, each in enumerate(destinations) if each.shape.kind != "_"}
+    for lane in set_bits(op.mask):
+        source = Array(stored, hosts[lane])
+        for index, register in registers.items():
+            register[lane] = source[index]
+
+
+@instruction("st")
+def store_to_memory(op: Op) -> None:
+    warp, space = op.warp, op.space("global", "shared", "local")
+    scope, releasing = _ordering(op, "release")
+    op.take("wb", "cg", "cs", "wt")
+    type, sources = _elements(op, op[1])
+    size = type.size * len(sources)
+    columns, data = [Array(type, scratch(256)) for _ in sources], Array(type, scratch(16))
+    for column, source in zip(columns, sources):
+        column.all = source.read(type, wider=True)
+    hosts = memory.locate(warp, op.mask, op[0].place(space), size, space, Use.WRITE)
+    shadow.begin(warp, scope=scope)
+    for lane in set_bits(op.mask):
+        for index, column in enumerate(columns):
+            data[index] = column[lane]
+        with when(_checked(op, space)):
+            place = op.machine.places[lane]
+            if scope == Scope.WEAK:
+                shadow.write(warp, lane, place, hosts[lane], size, data.address)
+            else:
+                record = shadow.write_atomically(warp, lane, place, hosts[lane], size, False)
+                with when(record.address):
+                    record.releases = releases.extend(warp, lane, 0, scope, releasing)
+        copy(hosts[lane], data.address, size)
+
+
+@instruction("prefetch", "prefetchu")
+def prefetch(op: Op) -> None:
+    op.need("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
+    op[0].place(op.space(*_SPACES))
+
+
+@instruction("createpolicy.fractional")
+def create_cache_policy(op: Op) -> None:
+    op.ignore_cache_hints()
+    op[0].write(op.mask.to(op.type("b64")) * 0)
+    if len(op) > 1:
+        op[1].read(Type("f", 32))
+
+
+@instruction("cvta")
+def convert_address(op: Op) -> None:
+    to_space, space = op.take("to"), op.space(*_SPACES)
+    if space == Space.GENERIC:
+        op.unsupported("expected a state space")
+    address = op[1].read(op.type("u64"))
+    op[0].write(address - space.start if to_space else address + space.start)
+
+
+def _named_rank(op: Op, address: Value) -> Value:
+    named = address.to(U32) >> addresses.RANK_SHIFT
+    return select(named == 0, op.warp.block.rank, named - 1)
+
+
+@instruction("isspacep")
+def is_in_space(op: Op) -> None:
+    space, address = op.space(*_SPACES), op[1].read(U64)
+    window = address >> addresses.WINDOW_BITS
+    inside = (
+        window >= addresses.FIRST_ARRAY if space == Space.GLOBAL else window == space.start >> addresses.WINDOW_BITS
+    )
+    op[0].write(inside & (_named_rank(op, address) == op.warp.block.rank) if space == Space.SHARED else inside)
+
+
+@instruction("mapa")
+def map_to_block(op: Op) -> None:
+    op.space("shared")
+    address, rank = op[1].read(op.type("u32", "u64")), op[2].read(U32)
+    template = "names block {0} of a cluster of {1}"
+    op.fail_if(rank >= op.machine.cluster_blocks, "out_of_bounds", template, 0, rank, op.machine.cluster_blocks)
+    op[0].write(address & ~(255 << addresses.RANK_SHIFT) | rank + 1 << addresses.RANK_SHIFT)
+
+
+@instruction("getctarank")
+def rank_of_address(op: Op) -> None:
+    op.space("shared")
+    op[0].write(_named_rank(op, op[1].read(op.type("u32", "u64"))))

@@ -1,0 +1,286 @@
+"""Finds conflicting accesses that nothing orders.
+
+Each granule of 16 bytes keeps the accesses that later ones could still conflict with. An access is dropped only when
+another takes its place: a write that is ordered after it, or the same thread doing the same again. So a race is found
+whichever of its two accesses runs first. Asynchronous operations move their data at once; what makes them
+asynchronous is that nobody's clock passes them until the matching wait.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ptoc.emulator import addresses
+from ptoc.emulator.machine import clocks, heap, releases
+from ptoc.emulator.machine.faults import describe, fail
+from ptoc.emulator.machine.state import Access, Cell, Channel, Cluster, Machine, Scope, Warp
+from ptoc.emulator.native.control import Variable, below, forever, give, give_if, set_bits, when
+from ptoc.emulator.native.jit import routine
+from ptoc.emulator.native.structs import Array
+from ptoc.emulator.native.values import (
+    U8,
+    U32,
+    U64,
+    Value,
+    copy,
+    load,
+    minimum,
+    select,
+    text,
+    trailing_zeros,
+)
+
+_GLANCE = 8  # how far a list is usually searched for accesses to replace
+_WRITES, _READS, _ATOMICS = range(3)  # the lists of a cell
+
+
+def begin(
+    warp: Warp,
+    channel: Channel = Channel.PROGRAM,
+    scope: Scope = Scope.WEAK,
+    agent: Value | None = None,
+    time: Value | None = None,
+) -> None:
+    """Say what kind of access the following calls of `read` and `write` make."""
+    access = warp.machine.access.set(channel=channel, scope=scope, pc=warp.current, cluster=warp.cluster.number)
+    access.set(agent=warp.first_thread if agent is None else agent, time=warp.time if time is None else time)
+
+
+def cell_of(warp: Warp, place: Value, host: Value) -> Cell:
+    """Null for memory that no other thread can change."""
+    window, cluster = place >> addresses.WINDOW_BITS, warp.cluster
+    region, shared = warp.machine.regions[window], window == addresses.SHARED
+    cells = select(shared, cluster.cells.address, region.cells.address)
+    granule = (host >> 4) - (select(shared, cluster.shared, region.host) >> 4)
+    return Cell(select(cells == 0, 0, Cell(cells)[granule].address))
+
+
+def bytes_of(host: Value, size: Value) -> Value:
+    return (1 << size) - 1 << (host.to(U32) & 15)
+
+
+def _walk(machine: Machine, cell: Cell, which: int, limit: Value | None = None) -> Iterator[Access]:
+    """The accesses of one list. Those that the body leaves with no bytes or no lanes are recycled."""
+    link, seen = Variable(cell.address + 4 * which), Variable(0)
+    with forever() as loop:
+        slot = Array(U32, link.value)
+        index = slot[0]
+        loop.stop_if(index == 0 if limit is None else (index == 0) | (seen.value >= limit))
+        seen.value += 1
+        access = Access(heap.address_of(machine, index))
+        yield access
+        spent = (access.bytes == 0) | (access.lanes == 0)
+        link.value = select(spent, link.value, access.address)
+        with when(spent):
+            slot[0] = access.next
+            access.next, machine.free_accesses = machine.free_accesses, index
+
+
+def _search_limit(machine: Machine) -> Value:
+    """Lists of readers can be long. Searching one to its end now and then is enough to keep it from growing."""
+    machine.random = machine.random * 1664525 + 1013904223
+    return select(machine.random >> 27 == 0, -1, _GLANCE)
+
+
+def _unordered(warp: Warp, lane: Value, earlier: Access) -> Value:
+    """The lanes of an earlier access that the cluster's clocks do not put before this lane."""
+    known = clocks.known_lanes(warp, lane, earlier.channel.to(U32), earlier.agent.to(U32), earlier.time)
+    return earlier.lanes & ~select(earlier.cluster == warp.cluster.number, known, 0)
+
+
+def _mutually_atomic(warp: Warp, earlier: Access) -> Value:
+    scope = minimum(earlier.scope, warp.machine.access.scope)
+    distance = releases.distance(warp.machine, earlier.cluster, earlier.thread, warp.cluster.number, warp.first_thread)
+    return scope >= distance
+
+
+def _check(
+    warp: Warp, lane: Value, place: Value, earlier: Access, shared_bytes: Value, writes: bool, wrote: bool
+) -> None:
+    lanes = _unordered(warp, lane, earlier)
+    with when(lanes):
+        _insist_on_order(warp, lane, place & -16 | trailing_zeros(shared_bytes), earlier, lanes, writes + 2 * wrote)
+
+
+@routine(Warp, U32, U64, Access, U32, U32)
+def _insist_on_order(warp: Warp, lane: Value, place: Value, earlier: Access, lanes: Value, verbs: Value) -> None:
+    """Fail, unless atomics and fences give the order that barriers do not."""
+    give_if(_mutually_atomic(warp, earlier))
+    for other in set_bits(lanes):
+        with when(releases.orders(warp, lane, earlier, other) == 0):
+            _blame(warp, earlier, other)
+            with when(_in_flight(warp, earlier, other)):
+                fail(
+                    warp, lane, "async_read", "{access} {place} while {other}'s {operation} is in flight", place, verbs
+                )
+            fail(
+                warp, lane, "race", "{access} {place}, which {other} {accessed}, and nothing orders them", place, verbs
+            )
+
+
+def _blame(warp: Warp, earlier: Access, lane: Value) -> None:
+    finding = warp.machine.finding.set(has_earlier=1)
+    copy(finding.earlier.address, earlier.address, Access.SIZE)
+    finding.earlier.thread += lane
+
+
+def _in_flight(warp: Warp, earlier: Access, lane: Value) -> Value:
+    """Whether an access is asynchronous and its own thread has not waited for it."""
+    channel, result = earlier.channel.to(U32), Variable(0)
+    with when(earlier.cluster == warp.cluster.number):
+        issuer = warp.cluster.warps[earlier.thread // 32]
+        result.value = (channel == Channel.MBARRIER) | (channel == Channel.WGMMA) & (issuer.wgmmas_done <= earlier.time)
+        with when((channel != Channel.PROGRAM) & (channel < Channel.LDMATRIX)):
+            result.value = clocks.done(issuer, channel)[lane] <= earlier.time
+    return result.value
+
+
+def _through_async_proxy(access: Access) -> Value:
+    return (access.channel >= Channel.BULK_READ) & (access.channel != Channel.LDMATRIX)
+
+
+@routine(Warp, U32, U64, Access, U32)
+def _insist_on_proxy_fence(warp: Warp, lane: Value, place: Value, earlier: Access, verbs: Value) -> None:
+    channel = earlier.channel.to(U32) + Channel.FENCED_PROGRAM
+    fenced = clocks.known_lanes(warp, lane, channel, earlier.agent.to(U32), earlier.time)
+    lanes = earlier.lanes & ~fenced & ~_unordered(warp, lane, earlier)
+    with when(lanes):
+        _blame(warp, earlier, trailing_zeros(lanes))
+        template = "{access} {place} through the async proxy, with no fence.proxy.async since {other} {accessed} it"
+        fail(warp, lane, "missing_fence", template, place, verbs)
+
+
+def _check_proxy(warp: Warp, lane: Value, place: Value, earlier: Access, writes: bool) -> None:
+    machine = warp.machine
+    with when(_through_async_proxy(machine.access) & (earlier.channel <= Channel.COPY)):
+        _insist_on_proxy_fence(warp, lane, place, earlier, writes + 2)
+
+
+def _suspect_unwritten(warp: Warp, lane: Value, place: Value, cell: Cell, bytes: Value) -> None:
+    unwritten, suspicion = bytes & ~cell.initialised, warp.machine.suspicion
+    with when(unwritten), when((place >> addresses.WINDOW_BITS == addresses.SHARED) & (suspicion.kind == 0)):
+        first, template = place & -16 | trailing_zeros(unwritten), text("reads {place}, which nothing has written")
+        describe(suspicion, warp, lane, text("uninitialized"), template, first, 0, 0)
+
+
+def _record(warp: Warp, lane: Value, cell: Cell, which: int, bytes: Value) -> Access:
+    """Add the access under way to a list, and drop from it what that makes redundant."""
+    machine = warp.machine
+    new = machine.access
+    cluster, channel, agent, scope = new.cluster, new.channel, new.agent, new.scope
+    by_lane = channel < Channel.LDMATRIX
+    bit, foreign = select(by_lane, 1 << lane, 1), Variable(0)
+    heads = Array(U32, cell.address)
+    with when(heads[which]):
+        head = Access(heap.address_of(machine, heads[which]))
+        twin = (head.bytes == bytes) & (head.pc == new.pc) & (head.time == new.time) & (head.agent == agent)
+        with when(twin & (head.cluster == cluster) & (head.channel == channel)):
+            head.lanes |= bit
+            give(head.address)
+    for old in _walk(machine, cell, which, _search_limit(machine)):
+        with when(old.cluster != cluster):  # of other clusters only the latest access to each byte is kept
+            covered = foreign.value
+            foreign.value |= old.bytes
+            old.bytes &= ~covered
+        same = (old.cluster == cluster) & (old.agent == agent) & (old.channel == channel) & (old.scope == scope)
+        with when(same & (old.bytes & ~bytes == 0)):
+            old.lanes &= ~bit
+    with when(machine.free_accesses == 0):
+        machine.free_accesses = heap.index_of(machine, heap.allocate(machine, Access.SIZE))
+    index = machine.free_accesses
+    added = Access(heap.address_of(machine, index))
+    machine.free_accesses = added.next
+    added.set(next=heads[which], time=new.time, pc=new.pc, lanes=bit, cluster=cluster, releases=0, bytes=bytes)
+    added.set(thread=warp.first_thread + select(by_lane, 0, lane), agent=agent, channel=channel, scope=scope)
+    heads[which] = index
+    return added
+
+
+def _atomics_limit(machine: Machine) -> Value:
+    """Atomics conflict with one another only if a scope is too narrow, which the latest few are enough to show."""
+    return select(machine.access.scope == Scope.WEAK, -1, _GLANCE)
+
+
+@routine(Warp, U32, U64, U64, U32)
+def read(warp: Warp, lane: Value, place: Value, host: Value, size: Value) -> None:
+    """A lane reads bytes of one granule."""
+    machine, cell, bytes = warp.machine, cell_of(warp, place, host), bytes_of(host, size)
+    give_if(cell.address == 0)
+    for which, limit in (_WRITES, None), (_ATOMICS, _atomics_limit(machine)):
+        for earlier in _walk(machine, cell, which, limit):
+            with when(earlier.bytes & bytes):
+                _check(warp, lane, place, earlier, earlier.bytes & bytes, writes=False, wrote=True)
+                with when(earlier.cluster == warp.cluster.number):
+                    _check_proxy(warp, lane, place, earlier, writes=False)
+    _suspect_unwritten(warp, lane, place, cell, bytes)
+    _record(warp, lane, cell, _READS, bytes)
+
+
+@routine(U64, U64, U32)
+def _differs(host: Value, data: Value, bytes: Value) -> None:
+    for byte in set_bits(bytes):
+        offset = byte.to(U64) - (host & 15)
+        give_if(load(U8, host + offset) != load(U8, data + offset), 1)
+
+
+@routine(Warp, U32, U64, U64, U32, U64)
+def write(warp: Warp, lane: Value, place: Value, host: Value, size: Value, data: Value) -> None:
+    """A lane is about to store the bytes at `data` in one granule, weakly."""
+    machine, cell, bytes = warp.machine, cell_of(warp, place, host), bytes_of(host, size)
+    give_if(cell.address == 0)
+    for which in _WRITES, _READS, _ATOMICS:
+        for earlier in _walk(machine, cell, which):
+            overlap = earlier.bytes & bytes
+            with when(overlap):
+                lanes, harmless = _unordered(warp, lane, earlier), Variable(0)
+                with when(lanes):
+                    if which == _WRITES:  # threads may store the same value in any order
+                        harmless.value = _differs(host, data, overlap) == 0
+                    with when(harmless.value == 0):
+                        first = place & -16 | trailing_zeros(overlap)
+                        _insist_on_order(warp, lane, first, earlier, lanes, 1 + 2 * (which != _READS))
+                with when(harmless.value == 0):
+                    earlier.bytes &= ~bytes
+    cell.initialised |= bytes
+    _record(warp, lane, cell, _WRITES, bytes)
+
+
+@routine(Warp, U32, U64, U64, U32, U32, result=Access)
+def write_atomically(warp: Warp, lane: Value, place: Value, host: Value, size: Value, reads: Value) -> None:
+    """A lane makes a write that is not weak. Gives its record, or null."""
+    machine, cell, bytes = warp.machine, cell_of(warp, place, host), bytes_of(host, size)
+    give_if(cell.address == 0)
+    for which, limit in (_WRITES, None), (_READS, None), (_ATOMICS, _atomics_limit(machine)):
+        for earlier in _walk(machine, cell, which, limit):
+            with when(earlier.bytes & bytes):
+                _check(warp, lane, place, earlier, earlier.bytes & bytes, writes=True, wrote=which != _READS)
+    with when(reads):
+        _suspect_unwritten(warp, lane, place, cell, bytes)
+    cell.initialised |= bytes
+    give(_record(warp, lane, cell, _ATOMICS, bytes).address)
+
+
+@routine(Warp, U64, U64, U32)
+def releases_at(warp: Warp, place: Value, host: Value, size: Value) -> None:
+    """The release sequence that a read of these bytes observes, as a heap index."""
+    cell = cell_of(warp, place, host)
+    give_if(cell.address == 0)
+    for earlier in _walk(warp.machine, cell, _ATOMICS):
+        give_if(earlier.bytes & bytes_of(host, size), earlier.releases)
+
+
+@routine(Cluster)
+def forget_shared(cluster: Cluster) -> None:
+    machine = cluster.machine
+    give_if(machine.checking == 0)
+    for granule in below(machine.cluster_blocks * machine.shared_pitch // 16):
+        cell = cluster.cells[granule].set(initialised=0)
+        for which in _WRITES, _READS, _ATOMICS:
+            for access in _walk(machine, cell, which):
+                access.bytes = 0
+
+
+@routine(Warp)
+def end_block(warp: Warp) -> None:
+    """A block's shared memory goes with it, so its end must follow what other blocks did there."""
+    give_if(warp.block.visited == 0)

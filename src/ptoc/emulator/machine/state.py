@@ -1,0 +1,319 @@
+"""Everything that a launch keeps in memory."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from ptoc.emulator.native.structs import Field, Inline, Link, Struct
+from ptoc.emulator.native.values import S32, U8, U16, U32, U64, Value, constant
+
+ALL_LANES = 0xFFFFFFFF
+BARRIERS = 16
+MBARRIERS = 1024  # in a cluster
+GROUPS_KEPT = 64  # of a thread's committed groups; waiting for an older one waits for the oldest kept
+WITNESSES = 256
+TENSOR_MAP_MARK = 0x70616D74
+
+
+def lane_numbers() -> Value:
+    return constant(range(32), U32)
+
+
+class Channel(IntEnum):
+    """A stream of accesses that complete in order. A clock has an entry for each agent of each channel."""
+
+    # One agent for each thread.
+    PROGRAM = 0  # its own loads and stores
+    COPY = 1  # cp.async
+    FENCED_PROGRAM = 2  # those two again, as far as a proxy fence has followed them
+    FENCED_COPY = 3
+    BULK_READ = 4  # the source of a copy in a bulk group
+    BULK_WRITE = 5  # and its destination
+    # One agent for each warp.
+    LDMATRIX = 6
+    WGMMA = 7
+    # One agent for each mbarrier: the copies that signal it.
+    MBARRIER = 8
+
+
+THREAD_CHANNELS = Channel.LDMATRIX
+
+
+class Scope(IntEnum):
+    """Among which threads an access is atomic."""
+
+    WEAK = 0
+    BLOCK = 1
+    CLUSTER = 2
+    GPU = 3
+
+
+class Status(IntEnum):
+    FINISHED = 0
+    PAUSED = 1  # so that Python can see a Ctrl-C
+    SPINNING = 2  # reading memory that nobody here changes
+    STUCK = 3
+    FAULTED = 4
+
+
+class Instruction(Struct):
+    handler = Field(U64)  # (warp, words, mask) -> the lanes that jump
+    words = Field(U64)
+    guard = Field(U32)  # a predicate's offset among the registers
+    negation = Field(U32)  # all ones for @!p
+    target = Field(U32)  # where lanes jump: the instruction itself unless it is a branch, so to jump is to wait
+    counted = Field(U32)
+
+
+class Region(Struct):
+    """What owns a window of the address space."""
+
+    start = Field(U64)
+    size = Field(U64)
+    host = Field(U64)  # of `start`
+    cells = Link("Cell")  # for the granule that holds `start`; null if accesses are not checked
+    writable = Field(U64)
+    sectors = Field(U64)
+
+
+class Descriptor(Struct):
+    """The 128 bytes of a tensor map. A GPU's layout is secret, so this one is the emulator's own."""
+
+    start = Field(U64)
+    dims = Field(U64, 5)
+    strides = Field(U64, 5)  # in bytes; the first is not used
+    box = Field(U16, 5)
+    last_axis = Field(U8)
+    element_type = Field(U8)  # a CUtensorMapDataType
+    swizzle = Field(U8)  # in bytes
+    mark = Field(U32)  # tells a map from other bytes
+
+
+class Cell(Struct):
+    """The history of an aligned granule of 16 bytes, as three lists of `Access`, newest first."""
+
+    writes = Field(U32)
+    reads = Field(U32)
+    atomics = Field(U32)  # every write that is not weak
+    initialised = Field(U32)  # a bit for each byte
+
+
+class Access(Struct):
+    """What some lanes of one warp did to some bytes of one granule."""
+
+    next = Field(U32)  # heap index
+    time = Field(U32)  # it happens before whoever's clock has a later time for its agent
+    pc = Field(U32)
+    lanes = Field(U32)  # a bit for each agent from `agent` on
+    cluster = Field(U32)
+    releases = Field(U32)  # heap index of the last `Release` that a reader of this write observes
+    bytes = Field(U16)
+    thread = Field(U16)  # in the cluster, for bit 0 of `lanes`
+    agent = Field(U16)
+    channel = Field(U8)
+    scope = Field(U8)
+
+
+class View(Struct):
+    """What the lanes of a warp knew at a fence or a releasing write."""
+
+    clock = Field(U64)  # a copy, or one shared with earlier views while it has not changed
+    acquires = Link("Acquire")  # the cluster's, until then
+    cluster = Field(U32)
+    thread = Field(U32)
+    done = Field(U32, THREAD_CHANNELS)
+
+
+class Release(Struct):
+    """One write of a release sequence."""
+
+    view = Link("View")
+    previous = Field(U32)  # heap index
+    scope = Field(U32)
+    visited = Field(U64)
+
+
+class Acquire(Struct):
+    """A thread's reading of a release sequence."""
+
+    previous = Link("Acquire")  # in the cluster
+    unfenced = Link("Acquire")  # the thread's previous one that waits for a fence
+    visited = Field(U64)
+    release = Field(U32)  # heap index
+    thread = Field(U32)
+    time = Field(U32)  # all ones until the fence
+    scope = Field(U32)
+
+
+class Witness(Struct):
+    """A view that was reached from an acquire, remembered because the next question is usually much the same."""
+
+    view = Link("View")
+    acquire = Link("Acquire")
+    asker = Field(U32)  # the cluster, plus 1
+
+
+class Groups(Struct):
+    """A thread's committed groups of asynchronous operations."""
+
+    count = Field(U32)
+    ends = Field(U32, GROUPS_KEPT)  # a ring of times
+
+
+class Warp(Struct):
+    machine = Link("Machine")
+    cluster = Link("Cluster")
+    block = Link("Block")
+    registers = Field(U64)
+    local = Field(U64)
+    clock = Field(U64)  # what all its lanes know
+    number = Field(U32)  # in the block
+    first_thread = Field(U32)  # in the cluster
+    tid = Field(U32, 96)
+    lane_clocks = Field(U64, 32)  # what single lanes know besides
+    copy_groups = Inline(Groups, 32)
+    bulk_groups = Inline(Groups, 32)
+    wgmma_groups = Inline(Groups)
+    # The rest starts at zero in each block.
+    live = Field(U32)
+    current = Field(U32)  # the running instruction
+    pc = Field(U32, 32)
+    carry = Field(U32)
+    polled = Field(U32)  # it has read memory that others may change, in this turn
+    waiting = Field(U32)  # lanes at a barrier
+    passing = Field(U32)  # lanes that a barrier has let go and that have not moved yet
+    awaited = Field(U64, 32)
+    votes = Field(U32)
+    votes_for = Field(U32)
+    voters = Field(U32)
+    cluster_arrivals = Field(U32)
+    cluster_passes = Field(U32)
+    time = Field(U32)
+    done = Field(U32, 32 * THREAD_CHANNELS)  # what each lane knows of its own channels
+    informed = Field(U32)  # lanes whose entry in `lane_clocks` is in use
+    fenced = Field(U32)  # lanes that have run a fence
+    frozen_clock = Field(U64)  # a copy of `clock` for views, or null
+    fence_views = Field(U64, 32)
+    fence_scopes = Field(U32, 32)
+    unfenced = Field(U64, 32)
+    last_acquired = Field(U64, 32)
+    wgmmas_issued = Field(U32)
+    wgmmas_done = Field(U32)
+    wgmma_fences = Field(U32)
+    wgmma_fenced = Field(U32)  # since the last wait
+
+
+class Barrier(Struct):
+    clock = Field(U64)
+    arrived = Field(U32)  # threads, counted in whole warps
+    waiting = Field(U32)  # a bit for each warp
+    votes_for = Field(U32)
+    voters = Field(U32)
+
+
+class MBarrier(Struct):
+    arrivals = Field(U64)  # a clock of everything released to it
+    completed = Field(U64)  # that clock when its last phase ended
+    number = Field(U32)
+    valid = Field(U32)
+    phase = Field(U32)  # keeps counting when it is initialised again
+    first_phase = Field(U32)
+    expected = Field(S32)
+    pending = Field(S32)
+    bytes_pending = Field(S32)
+    offset = Field(U32)  # in the cluster's shared memory
+
+
+class Block(Struct):
+    warps = Link("Warp")
+    shared = Field(U64)
+    exits = Field(U64)  # a clock of the threads that have ended
+    rank = Field(U32)
+    live_warps = Field(U32)
+    visited = Field(U32)  # another block has used its shared memory
+    id = Field(U32, 3)
+    id_in_cluster = Field(U32, 3)
+    barriers = Inline(Barrier, BARRIERS)
+
+
+class Cluster(Struct):
+    """Room for one cluster, which is used for one after another. Without clusters, each block is one."""
+
+    machine = Link("Machine")
+    blocks = Link("Block")
+    warps = Link("Warp")
+    shared = Field(U64)  # of all its blocks, `shared_pitch` apart
+    cells = Link("Cell")
+    mbarriers = Link("MBarrier")
+    mbarrier_numbers = Field(U64)  # a u16 for each 8 bytes of shared memory: a number plus 1
+    arrivals = Field(U64)  # clocks of the cluster's barrier
+    completed = Field(U64)
+    acquires = Link("Acquire")
+    number = Field(U32)
+    id = Field(U32, 3)
+    live_warps = Field(U32)
+    mbarrier_count = Field(U32)
+    clock_length = Field(U32)  # entries in use, a multiple of 32
+    timing_out = Field(U32)  # nothing else can run, so waits on mbarriers give up
+    timeouts = Field(U32)  # since a phase last ended
+
+
+class Finding(Struct):
+    """A fault, for Python to put into words."""
+
+    kind = Field(U64)  # C strings
+    template = Field(U64)
+    cluster = Field(U32)
+    thread = Field(U32)
+    pc = Field(U32)
+    place = Field(U64)  # a generic address
+    values = Field(U64, 2)
+    has_earlier = Field(U32)
+    earlier = Inline(Access)
+
+
+class Machine(Struct):
+    program = Link("Instruction")
+    regions = Link("Region")
+    region_count = Field(U64)
+    checking = Field(U32)
+    grid = Field(U32, 3)
+    block_shape = Field(U32, 3)
+    cluster_shape = Field(U32, 3)
+    block_threads = Field(U32)
+    block_warps = Field(U32)
+    cluster_blocks = Field(U32)
+    shared_end = Field(U32)
+    shared_pitch = Field(U32)
+    dynamic_shared_bytes = Field(U32)
+    local_bytes = Field(U32)
+    clusters = Field(U64)
+    clusters_started = Field(U64)
+    pause_at = Field(U64)
+    changes = Field(U64)  # grows whenever memory that threads share may have changed
+    # The counters of a `Report`.
+    instructions = Field(U64)
+    global_load_bytes = Field(U64)
+    global_store_bytes = Field(U64)
+    bank_conflicts = Field(U64)
+    barriers = Field(U64)
+    tensor_flops = Field(U64)
+    # The access under way.
+    places = Field(U64, 32)  # generic addresses
+    hosts = Field(U64, 32)
+    access = Inline(Access)
+    # The checker.
+    heap = Field(U64)
+    heap_top = Field(U64)
+    heap_end = Field(U64)
+    free_accesses = Field(U32)
+    random = Field(U32)
+    thread_channels = Field(U32)  # how many the kernel needs
+    channel_starts = Field(U32, len(Channel))
+    clock_bytes = Field(U32)
+    spare_clock = Field(U64)
+    searches = Field(U64)
+    witnesses = Inline(Witness, WITNESSES)
+    finding = Inline(Finding)
+    suspicion = Inline(Finding)  # a read of unwritten memory, which a race found later would explain better
+    escape = Field(U64, 64)  # a jmp_buf

@@ -1,0 +1,1 @@
+"""Turning Python descriptions of routines into machine code. Nothing here knows PTX."""
