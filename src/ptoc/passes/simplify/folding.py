@@ -37,6 +37,18 @@ class FoldingBuilder(Builder):
             self.scopes.pop()
             self.loop_depths = outer_loops
 
+    @contextmanager
+    def before_loops(self, count: int) -> Iterator[None]:
+        """Builds just ahead of that many of the innermost loops now being built."""
+        state = self.block, self.scopes, self.loop_depths
+        if count:
+            self.scopes, self.loop_depths = self.scopes[: self.loop_depths[-count]], self.loop_depths[:-count]
+            self.block = self.scopes[-1][0]
+        try:
+            yield
+        finally:
+            self.block, self.scopes, self.loop_depths = state
+
     def emit(
         self,
         name: str,
@@ -84,3 +96,7 @@ class FoldingBuilder(Builder):
             if (value := known.get(key)) is not None:
                 return value
         return None
+
+    def remember(self, key: Hashable, value: Value) -> None:
+        """Lets `find` give this value wherever the current block's values can be seen."""
+        self.scopes[-1][1][key] = value
