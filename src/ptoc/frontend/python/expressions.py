@@ -1,0 +1,326 @@
+"""Evaluates expressions. Python computes what is known at compile time, and tiles emit IR for the rest."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ptoc.errors import Error
+from ptoc.frontend.python.array import Array
+from ptoc.frontend.python.builtins import is_run_time
+from ptoc.frontend.python.control import CHOICE, branch
+from ptoc.frontend.python.scope import Scope, suggestion
+from ptoc.frontend.python.source import FunctionNode, Source
+from ptoc.frontend.python.state import State
+from ptoc.frontend.python.tile import Tile, describe
+from ptoc.frontend.python.trace import NeedsConstant, current
+from ptoc.isa.dtypes import boolean
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.MatMult: operator.matmul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+}
+
+
+class Expressions:
+    """The expressions of one running call. `Statements` adds the rest."""
+
+    def __init__(self, source: Source, scope: Scope) -> None:
+        self.source = source
+        self.scope = scope
+        self.trace = current()
+
+    def at(self, node: ast.expr | ast.stmt) -> None:
+        """Marks the place that new operations, and errors, belong to."""
+        self.trace.location = self.source.locate(node)
+
+    def state(self) -> State:
+        return State([*self.trace.scopes, self.scope])
+
+    def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def define(self, node: FunctionNode) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def evaluate(self, node: ast.expr) -> Any:
+        method = getattr(self, f"_{type(node).__name__}", None)
+        if method is None:
+            self.at(node)
+            raise Error(f"a kernel cannot use `{ast.unparse(node).strip('()').split()[0]}`")
+        return method(node)
+
+    def condition(self, node: ast.expr) -> bool | Tile:
+        value = self.evaluate(node)
+        self.at(node)
+        return truth(value)
+
+    def choose(self, condition: bool | Tile, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """`then() if condition else otherwise()`."""
+        if isinstance(condition, bool):
+            return then() if condition else otherwise()
+        scope = self.scope
+        branch(
+            self.state(),
+            condition.value,
+            lambda: scope.write(CHOICE, then()),
+            lambda: scope.write(CHOICE, otherwise()),
+        )
+        value = scope.read(CHOICE)
+        del scope.variables[CHOICE]
+        return value
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name):
+                self.scope.write(name, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                self.at(target)
+                for inner, item in zip(targets, _unpacked(targets, value)):
+                    self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item)
+            case ast.Subscript(container, key):
+                owner, index = self.evaluate(container), self.evaluate(key)
+                self.at(target)
+                owner[index] = value
+            case ast.Attribute(container, name):
+                owner = self.evaluate(container)
+                self.at(target)
+                if is_run_time(owner):
+                    raise Error(f"{describe(owner)} cannot be changed")
+                setattr(owner, name, value)
+
+    # Names and displays
+
+    def _Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Any:
+        try:
+            return self.scope.read(node.id)
+        except Error:
+            self.at(node)
+            raise
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self.assign(node.target, value := self.evaluate(node.value))
+        return value
+
+    def _Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        self.at(node)
+        try:
+            return getattr(owner, node.attr)
+        except AttributeError:
+            hint = suggestion(node.attr, dir(owner))
+            if isinstance(owner, Array) and hasattr(Tile, node.attr):
+                hint = owner.advice
+            what = owner.__name__ if isinstance(owner, ModuleType) else describe(owner)
+            raise Error(f"{what} has no `{node.attr}`{hint}") from None
+
+    def _Subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self.evaluate(node.value), self.evaluate(node.slice)
+        self.at(node)
+        if isinstance(owner, tuple | list) and isinstance(key, int) and not -len(owner) <= key < len(owner):
+            raise Error(f"{ast.unparse(node.value)} has {len(owner)} item{'s' * (len(owner) != 1)}, so no item {key}")
+        if isinstance(owner, np.ndarray) and isinstance(key, Tile):
+            from ptoc.lang import asarray
+
+            owner = asarray(owner)
+        return owner[key]
+
+    def _Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            items += self.evaluate(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+        return items
+
+    def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self._items(node.elts))
+
+    def _List(self, node: ast.List) -> list[Any]:
+        return self._items(node.elts)
+
+    def _Set(self, node: ast.Set) -> set[Any]:
+        return set(self._items(node.elts))
+
+    def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
+        entries: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values):
+            entries |= self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)}
+        return entries
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(map(self.evaluate, node.values))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.evaluate(node.value)
+        value = {"r": repr, "s": str, "a": ascii}[chr(node.conversion)](value) if node.conversion > 0 else value
+        return format(value, self.evaluate(node.format_spec) if node.format_spec else "")
+
+    # Comprehensions, which run at compile time
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> list[Any]:
+        return self._comprehend(node.generators, lambda: self.evaluate(node.elt))
+
+    def _GeneratorExp(self, node: ast.GeneratorExp) -> list[Any]:
+        return self._ListComp(node)
+
+    def _SetComp(self, node: ast.SetComp) -> set[Any]:
+        return set(self._ListComp(node))
+
+    def _DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        return dict(self._comprehend(node.generators, lambda: (self.evaluate(node.key), self.evaluate(node.value))))
+
+    def _comprehend(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
+        def elements(depth: int) -> Iterator[Any]:
+            clause = clauses[depth]
+            subject = self.evaluate(clause.iter)
+            self.at(clause.iter)
+            self.trace.foresee(operator.length_hint(subject))
+            for item in subject:
+                self.trace.step()
+                self.assign(clause.target, item)
+                if all(bool(self.condition(test)) for test in clause.ifs):
+                    yield from elements(depth + 1) if depth + 1 < len(clauses) else [element()]
+
+        outer, self.scope = self.scope, Scope(self.scope, frozenset(), {})
+        try:
+            return list(elements(0))
+        finally:
+            self.scope = outer
+
+    # Operators
+
+    def _BinOp(self, node: ast.BinOp) -> Any:
+        chain = [node]  # a long sum leans left, too deeply to recurse
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.evaluate(chain[-1].left)
+        for link in reversed(chain):
+            right = self.evaluate(link.right)
+            self.at(link)
+            value = OPERATORS[type(link.op)](value, right)
+        return value
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return negation(self.condition(node.operand))
+        value = self.evaluate(node.operand)
+        self.at(node)
+        return OPERATORS[type(node.op)](value)
+
+    def _BoolOp(self, node: ast.BoolOp, first: int = 0) -> Any:
+        stops_on = isinstance(node.op, ast.Or)
+        for at in range(first, len(node.values) - 1):
+            value = self.evaluate(node.values[at])
+            self.at(node.values[at])
+            if isinstance(holds := truth(value), Tile):
+                paths = partial(self._BoolOp, node, at + 1), lambda value=value: value
+                return self.choose(holds, *(paths[::-1] if stops_on else paths))
+            if holds is stops_on:
+                return value
+        return self.evaluate(node.values[-1])
+
+    def _Compare(self, node: ast.Compare) -> Any:
+        left = self.evaluate(node.left)
+        result: Any = True
+        for op, operand in zip(node.ops, node.comparators):
+            right = self.evaluate(operand)
+            self.at(node)
+            holds = _compare(op, left, right)
+            result, left = holds if result is True else result & holds, right
+            if result is False:
+                break
+        return result
+
+    def _IfExp(self, node: ast.IfExp) -> Any:
+        paths = partial(self.evaluate, node.body), partial(self.evaluate, node.orelse)
+        return self.choose(self.condition(node.test), *paths)
+
+    def _Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
+        return self.define(node)
+
+    def _Call(self, node: ast.Call) -> Any:
+        function, arguments = self.evaluate(node.func), self._items(node.args)
+        keywords: dict[str, Any] = {}
+        for keyword in node.keywords:
+            keywords |= {keyword.arg: self.evaluate(keyword.value)} if keyword.arg else self.evaluate(keyword.value)
+        self.at(node)
+        if function is next and arguments and node.args and isinstance(node.args[0], ast.GeneratorExp):
+            arguments[0] = iter(arguments[0])
+        return self.call(function, arguments, keywords)
+
+
+def truth(value: Any) -> bool | Tile:
+    """A condition as a Python bool if it is known at compile time, else as a run-time one."""
+    if not isinstance(value, Tile) or value.size > 1 or value.value.constant is not None:
+        return bool(value.reshape(()) if isinstance(value, Tile) and value.size == 1 else value)
+    return value.reshape(()).astype(boolean)
+
+
+def negation(condition: bool | Tile) -> bool | Tile:
+    return not condition if isinstance(condition, bool) else ~condition
+
+
+def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _any([left == item for item in right]) if is_run_time((left, right)) else left in right
+        return found if isinstance(op, ast.In) else negation(found)
+    if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, tuple) and isinstance(right, tuple):
+        differs = len(left) != len(right) or _any([_compare(ast.NotEq(), x, y) for x, y in zip(left, right)])
+        return differs if isinstance(op, ast.NotEq) else negation(differs)
+    if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, Array) and isinstance(right, int | float | Tile):
+        raise Error(f"{left.name} is an array in memory, not a tile{left.advice}")
+    return OPERATORS[type(op)](left, right)
+
+
+def _any(conditions: Sequence[Any]) -> Any:
+    result: Any = False
+    for condition in conditions:
+        condition = condition if isinstance(condition, Tile) else bool(condition)
+        result = condition if result is False else result | condition
+    return result
+
+
+def _unpacked(targets: Sequence[ast.expr], value: Any) -> list[Any]:
+    if isinstance(value, Tile) and not value.shape:
+        raise NeedsConstant(f"{describe(value)} cannot be unpacked")
+    items = list(value)
+    star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    if star is not None and len(items) >= len(targets) - 1:
+        end = len(items) - (len(targets) - 1 - star)
+        return [*items[:star], items[star:end], *items[end:]]
+    if len(items) != len(targets):
+        raise Error(f"{len(targets)} names cannot take {len(items)} value{'s' * (len(items) != 1)}")
+    return items

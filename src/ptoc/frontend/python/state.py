@@ -1,0 +1,189 @@
+"""All that a run-time branch or loop can change, and how two versions of a value differ.
+
+A value is a tree of tuples, lists, dicts, objects and views whose leaves are tiles and numbers. Only leaves can be
+chosen at run time, so two versions must agree in everything else.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import is_dataclass, replace
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ptoc.frontend.python.array import Array
+from ptoc.frontend.python.scope import Scope, Unusable
+from ptoc.frontend.python.semantics import promotion, shapes
+from ptoc.frontend.python.tile import Tile, as_dtype, describe, operand
+from ptoc.frontend.python.trace import NeedsConstant, current
+from ptoc.ir.core import Type, Value
+from ptoc.ir.ops import View
+from ptoc.isa.dtypes import DType, i64
+
+Slot = tuple[int, Any]  # a container's identity, and a key in it
+Snapshot = dict[Slot, Any]
+Path = tuple[Any, ...]  # the keys from a value down to one of its leaves
+
+_LEAVES = (Tile, int, float, np.generic)
+_OPAQUE = (*_LEAVES, str, type(None), DType, Array, Unusable, type, ModuleType, FunctionType, np.ndarray)
+
+
+class Disagreement(Exception):
+    """Two versions of a value differ in something that is fixed at compile time."""
+
+    def __init__(self, first: Any, second: Any) -> None:
+        self.first, self.second = describe(first), describe(second)
+
+
+class State:
+    """The variables of these scopes, and the items of every list, dict and object that they reach."""
+
+    def __init__(self, scopes: Iterable[Scope]) -> None:
+        self._containers: dict[int, Any] = {}
+        self._variables: set[int] = set()
+        pending: list[Any] = list(scopes)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Scope):
+                self._variables.add(id(value.variables))
+                pending += (value.variables, value.outer)
+            elif isinstance(value, _OPAQUE) or id(value) in self._containers:
+                continue
+            elif isinstance(value, tuple):
+                pending += value
+            elif isinstance(value, list | dict):
+                self._containers[id(value)] = value
+                pending += value.values() if isinstance(value, dict) else value
+            elif isinstance(fields := getattr(value, "__dict__", None), dict):
+                pending.append(fields)
+            elif isinstance(outer := getattr(value, "outer", None), Scope):  # a function defined inside the kernel
+                pending.append(outer)
+
+    def is_variable(self, slot: Slot) -> bool:
+        return slot[0] in self._variables
+
+    def read(self) -> Snapshot:
+        return {
+            (identity, key): value
+            for identity, container in self._containers.items()
+            for key, value in (container.items() if isinstance(container, dict) else enumerate(container))
+        }
+
+    def write(self, snapshot: Snapshot) -> None:
+        for container in self._containers.values():
+            container.clear()
+        for (identity, key), value in snapshot.items():
+            if isinstance(container := self._containers[identity], dict):
+                container[key] = value
+            else:
+                container.append(value)
+
+    def spoiled(self, slot: Slot, reason: str) -> Unusable:
+        """A variable may go unread; an item of a container can be read at any time."""
+        if not self.is_variable(slot):
+            raise NeedsConstant(f"the item {slot[1]!r} of a list, dict or object {reason}")
+        return Unusable(reason)
+
+
+def _children(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Array):
+        view = View.of(value.root)
+        parts = (view.pointer, *view.extents, *view.strides, *value.fixed)
+        return {at: Tile(part) for at, part in enumerate(parts) if part is not None}
+    if isinstance(value, _OPAQUE):
+        return None
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if isinstance(value, dict):
+        return value
+    return getattr(value, "__dict__", None) if is_dataclass(value) or not callable(value) else None
+
+
+def _with_children(value: Any, children: Mapping[Any, Any]) -> Any:
+    if isinstance(value, Array):
+        view, rank = View.of(value.root), len(value.fixed)
+        parts = [children[at].value if at in children else None for at in range(1 + 3 * rank)]
+        moved = View(children[0].value, parts[1 : 1 + rank], parts[1 + rank : 1 + 2 * rank], *view[3:])  # type: ignore[arg-type]
+        root = value.root if moved == view else current().view(value.dtype, *moved)
+        return replace(value, root=root, fixed=tuple(parts[1 + 2 * rank :]))
+    if isinstance(value, tuple | list):
+        return getattr(type(value), "_make", type(value))(children.values())
+    twin = copy.copy(value)
+    (twin if isinstance(twin, dict) else twin.__dict__).update(children)
+    return twin
+
+
+def differences(first: Any, second: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+    """The leaves in which two versions of a value differ."""
+    if first is second:
+        return
+    if isinstance(first, _LEAVES) and isinstance(second, _LEAVES):
+        if isinstance(first, Tile) and isinstance(second, Tile):
+            same = first.value is second.value
+        else:
+            same = type(first) is type(second) and first == second and repr(first) == repr(second)
+        if not same:
+            yield path, first, second
+        return
+    ours, theirs = _children(first), _children(second)
+    if ours is None or theirs is None:
+        if isinstance(first, str | range | slice) and first == second:
+            return
+        raise Disagreement(first, second)
+    alike = type(first) is type(second) and ours.keys() == theirs.keys()
+    if not alike or (isinstance(first, Array) and (first.name, first.axes) != (second.name, second.axes)):
+        raise Disagreement(first, second)
+    for key, child in ours.items():
+        yield from differences(child, theirs[key], (*path, key))
+
+
+def tiles(value: Any, path: Path = ()) -> Iterator[tuple[Path, Tile]]:
+    if isinstance(value, Tile):
+        yield path, value
+    for key, child in (_children(value) or {}).items():
+        yield from tiles(child, (*path, key))
+
+
+def leaf(value: Any, path: Path) -> Any:
+    for key in path:
+        value = (_children(value) or {})[key]
+    return value
+
+
+def replaced(value: Any, leaves: Mapping[Path, Tile]) -> Any:
+    """A copy of a value with other leaves at these paths."""
+    if not leaves or () in leaves:
+        return leaves.get((), value)
+    below: dict[Any, dict[Path, Tile]] = {}
+    for path, tile in leaves.items():
+        below.setdefault(path[0], {})[path[1:]] = tile
+    children = _children(value) or {}
+    return _with_children(value, {key: replaced(child, below.get(key, {})) for key, child in children.items()})
+
+
+def joined_type(first: Any, second: Any) -> Type:
+    """The type that holds either leaf. Only a number takes on the other's shape."""
+    both = (first, second)
+    typed = [leaf.value for leaf in both if isinstance(leaf, Tile)]
+    if len({value.shape for value in typed}) > 1:
+        raise Disagreement(first, second)
+    shape = typed[0].shape if typed else ()
+    typed += [Value(Type(as_dtype(leaf.dtype))) for leaf in both if isinstance(leaf, np.generic)]
+    numbers = [leaf for leaf in both if not isinstance(leaf, Tile | np.generic)]
+    dtype = promotion.common_type([*typed, *numbers])
+    return Type(dtype if all(promotion.fits(number, dtype) for number in numbers) else i64, shape)
+
+
+def as_type(leaf: Any, type: Type) -> Value:
+    b = current()
+    value = promotion.cast(b, operand(leaf), type.dtype)
+    b.check_visible([value])
+    return value if value.shape == type.shape else shapes.broadcast_to(b, value, type.shape)
+
+
+def placeholder(type: Type) -> Value:
+    """Stands for a value on a path that will never read it."""
+    return current().const(1 if type.dtype.name == "e8m0" else 0, type.dtype, type.shape)

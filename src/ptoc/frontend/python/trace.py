@@ -1,0 +1,129 @@
+"""The builder that a kernel's operations append to while its source is being walked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from ptoc.errors import Error, Location
+from ptoc.frontend.program import Specialization
+from ptoc.ir.builder import Builder
+from ptoc.ir.core import Block, Type, Value
+
+if TYPE_CHECKING:
+    from ptoc.frontend.python.scope import Scope
+
+MAX_NESTING = 64
+MAX_STEPS = 1_000_000  # operations and statements, after unrolling
+_MAX_FOLDED_STEPS = 50_000  # beyond these, a loop over constants is left to run time
+
+_active: ContextVar[Trace] = ContextVar("trace")
+
+
+class NeedsConstant(Error):
+    """Something must be known at compile time and is not. Unrolling a loop around it may help."""
+
+
+class NotConstant(BaseException):
+    """Ends an attempt to run code at compile time. No handler in a user's helper may catch it."""
+
+
+class Trace(Builder):
+    def __init__(self, block: Block, specialization: Specialization) -> None:
+        super().__init__(block)
+        self.specialization = specialization
+        self.read_only: set[str] = set()  # the arrays that the signature declares as inputs
+        self.calls: list[tuple[str, Location | None]] = []  # each running helper, and where it was called
+        self.scopes: list[Scope] = []  # of the kernel and of those helpers
+        self.steps = 0
+        self._depth = 0
+        self._visible: set[Value] = set()
+        self._folding_until: int | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def emit(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[Type],
+        attrs: dict[str, Any],
+        blocks: Sequence[Block] = (),
+    ) -> Sequence[Value]:
+        if self._folding_until is not None:
+            raise NotConstant
+        self.check_visible(operands)
+        self.step()
+        results = super().emit(name, operands, types, attrs, blocks)
+        self._visible.update(results)
+        return results
+
+    def check_visible(self, values: Sequence[Value]) -> None:
+        if not self._visible.issuperset(values):
+            raise NeedsConstant(
+                "this value was computed inside a run-time loop or branch, or in another kernel, and did not leave "
+                "it in a local variable"
+            )
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        if self._folding_until is not None:
+            raise NotConstant
+        self._visible.update(block.args, *(op.results for op in block.ops))
+        try:
+            with self.nested(), super().inside(block):
+                yield block
+        finally:
+            self._visible.difference_update(block.args, *(op.results for op in block.ops))
+
+    def splice(self, block: Block) -> None:
+        """Moves a block's operations here, where they run unconditionally."""
+        self.block.ops += block.ops
+        self._visible.update(*(op.results for op in block.ops))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        if self._depth >= MAX_NESTING:
+            raise Error(f"calls, loops and branches are nested more than {MAX_NESTING} deep here")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    @contextmanager
+    def folding(self) -> Iterator[None]:
+        """Raises `NotConstant` at the first sign that the code inside has work to do at run time."""
+        outer = self._folding_until
+        self._folding_until = outer or self.steps + _MAX_FOLDED_STEPS
+        try:
+            yield
+        finally:
+            self._folding_until = outer
+
+    def step(self) -> None:
+        self.steps += 1
+        self.foresee(0)
+
+    def foresee(self, more: int) -> None:
+        """Refuses work that is sure to pass the limit, before it is done."""
+        if self._folding_until is not None:
+            if self.steps > self._folding_until:
+                raise NotConstant
+        elif self.steps + more > MAX_STEPS:
+            raise Error(f"this kernel has more than {MAX_STEPS:,} instructions after unrolling; use a run-time loop")
+
+
+def current() -> Trace:
+    trace = _active.get(None)
+    if trace is None:
+        raise Error("tiles exist only inside a kernel; call this from a function marked with @ptoc.kernel")
+    return trace
