@@ -1,5 +1,55 @@
 """ptoc: a tile compiler for NVIDIA GPUs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ptoc.errors import Error, InternalError, Mismatch
 
-__all__ = ["Error", "InternalError", "Mismatch"]
+if TYPE_CHECKING:
+    from ptoc import emulator
+    from ptoc.frontend.expressions import cdiv
+    from ptoc.ring import Prefetch, StageRing
+    from ptoc.runtime.kernel import Kernel, kernel, load, parse
+    from ptoc.runtime.libraries import view
+
+__version__ = "0.1.0"
+__all__ = [
+    "Error",
+    "InternalError",
+    "Kernel",
+    "Mismatch",
+    "Prefetch",
+    "StageRing",
+    "cdiv",
+    "emulator",
+    "kernel",
+    "load",
+    "parse",
+    "view",
+]
+
+# Each name is imported when it is first used, so that `import ptoc` costs next to nothing.
+_SUBMODULES = ("emulator", "lang", "ops", "torch")
+_HOMES = {
+    "cdiv": "frontend.expressions",
+    "Prefetch": "ring",
+    "StageRing": "ring",
+    "Kernel": "runtime.kernel",
+    "kernel": "runtime.kernel",
+    "load": "runtime.kernel",
+    "parse": "runtime.kernel",
+    "view": "runtime.libraries",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"ptoc.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ptoc' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"ptoc.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

@@ -1,0 +1,158 @@
+"""Runs a call with every check on, and compares what it wrote with the oracle's answer or a reference's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptoc.emulator import Report
+from ptoc.errors import Error, Mismatch
+from ptoc.isa import dtypes, formats
+from ptoc.oracle.compare import compare, compare_with_reference
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.callbacks import call_back
+from ptoc.runtime.gpu_run import run_on_gpu
+from ptoc.runtime.mirror import Mirror
+from ptoc.runtime.oracle_run import OracleRun
+from ptoc.runtime.work import Work, arrays_in, is_described, map_arrays
+
+Reference = Callable[..., Any]
+
+
+class Agreement(NamedTuple):
+    """How close one output came."""
+
+    error: float  # the largest
+    bound: float  # the largest that is finite
+    unjudged: int  # the elements for which the oracle can give no bound
+
+
+class Outcome(NamedTuple):
+    report: Report
+    agreements: dict[str, Agreement]
+
+
+def check(
+    work: Work, reference: Reference | None = None, given: tuple[int, Sequence[str]] = (0, ()), emulate: bool = True
+) -> Outcome:
+    """`given` tells how the arguments were passed: how many by position, and which by name.
+
+    Without `emulate`, which is for large problems on a GPU, only the GPU's results are checked.
+    """
+    work.validate()
+    results = _results(work)
+    answers = None if reference is None else _reference_answers(work, results, reference, *given)
+    oracle, start = _expect(work, results, covers_reference=reference is not None)
+    strict = all(launch.options.strict for launch in work.launches)
+
+    def judge(memory: Mirror) -> dict[str, Agreement]:
+        agreements = {}
+        for name, array in results.items():
+            actual, bound = memory(array).numpy(), oracle.bound(array)
+            if answers is None:
+                error = compare(name, actual, oracle.memory(array).numpy(), bound, array.dtype, strict)
+            else:
+                error = compare_with_reference(name, actual, answers[name], bound, array.dtype)
+            finite = np.isfinite(bound)
+            agreements[name] = Agreement(error, float(np.max(bound, initial=0, where=finite)), int((~finite).sum()))
+        return agreements
+
+    def emulated(memory: Mirror) -> Report:
+        return sum((launch.emulate(launch.call.moved(memory), check=True) for launch in work.launches), Report())
+
+    if work.device is None:
+        report = emulated(start)
+        for array in results.values():
+            start.write_back(array)
+        return Outcome(report, judge(start))
+
+    report = Report()
+    if emulate:  # first, so that a fault never reaches the GPU
+        memory = Mirror(work.arrays)
+        for array in results.values():
+            memory(array).bits()[...] = start(array).bits()
+        report = emulated(memory)
+        judge(memory)
+    for array in results.values():
+        start.write_back(array)
+    run_on_gpu(work)
+    try:
+        return Outcome(report, judge(Mirror(work.arrays)))
+    except Mismatch as mismatch:
+        raise Mismatch(f"on the GPU{', though not in the emulator' if emulate else ''}: {mismatch}") from None
+
+
+def numbers(array: Array) -> np.ndarray:
+    """A copy of a host array for numpy to compute with: floats as float64, and 4-bit elements unpacked."""
+    if array.packed_axis is None:
+        return np.array(formats.to_numbers(array.numpy(), array.dtype))
+    packed = np.moveaxis(array.bits(), array.packed_axis, -1)
+    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
+    return np.moveaxis(
+        formats.decode(nibbles[..., : array.shape[array.packed_axis]], array.dtype), -1, array.packed_axis
+    )
+
+
+def _results(work: Work) -> dict[str, Array]:
+    if work.outputs is None:
+        return {name: launch.call.arrays[name] for launch in work.launches for name in launch.effects.written}
+    several = len(work.outputs) > 1
+    return {f"out{index}" if several else "out": array for index, (array, _) in enumerate(work.outputs)}
+
+
+def _is_read(work: Work, array: Array) -> bool:
+    return any(launch.reads(array) for launch in work.launches)
+
+
+def _expect(work: Work, results: Mapping[str, Array], covers_reference: bool) -> tuple[OracleRun, Mirror]:
+    """The oracle's answer, and the memory for the kernel to start from.
+
+    An output may already hold the right answer, which would hide a lost store. So in that memory the elements that
+    are only written hold a sentinel, while those that the kernel leaves alone keep their values.
+    """
+    start = Mirror(work.arrays)
+    fresh = [array for array in results.values() if array.dtype is not dtypes.boolean and not _is_read(work, array)]
+    memory = Mirror(work.arrays)
+    for array in fresh:
+        memory(array).bits()[...] = _sentinel(array)
+    first = OracleRun(work, memory, covers_reference)
+    if all(_surely_written(memory(array)) for array in fresh):
+        for array in fresh:
+            start(array).bits()[...] = _sentinel(array)
+        return first, start
+    second = OracleRun(work, Mirror(work.arrays), covers_reference)
+    for array in fresh:
+        np.copyto(start(array).bits(), _sentinel(array), where=memory(array).bits() == second.memory(array).bits())
+    return second, start
+
+
+def _sentinel(array: Array) -> np.generic:
+    """A NaN, or an unlikely integer."""
+    return np.full(array.dtype.bytes, 0xFF if array.dtype.is_float else 0xA5, np.uint8).view(array.bits().dtype)[0]
+
+
+def _surely_written(array: Array) -> bool:
+    """A NaN spreads to all that is computed from it, so an array without one owes nothing to the sentinel."""
+    return array.dtype.is_float and array.dtype.bits > 8 and not np.isnan(numbers(array)).any()
+
+
+def _reference_answers(
+    work: Work, results: Mapping[str, Array], reference: Reference, positional: int, keywords: Sequence[str]
+) -> dict[str, Any]:
+    memory = Mirror(arrays_in(tuple(work.arguments.values())))
+    named = {
+        name: map_arrays(x, is_described, lambda array: numbers(memory(array))) for name, x in work.arguments.items()
+    }
+    first = list(named)[:positional]
+    inputs = [name for name in first if name not in results or _is_read(work, results[name])]
+    args, kwargs = [named[name] for name in first], {name: named[name] for name in keywords if name in named}
+    choices = [(args, kwargs), (args, {}), ([named[name] for name in inputs], kwargs), ([named[n] for n in inputs], {})]
+    answer = call_back(reference, "the reference", named, *choices)
+    if answer is None and work.outputs is None:
+        return {name: named[name] for name in results}
+    answers = list(answer) if isinstance(answer, tuple) else [] if answer is None else [answer]
+    if len(answers) != len(results):
+        raise Error(f"the reference must return {', '.join(results) or 'nothing'}, and it gave {len(answers)} arrays")
+    return dict(zip(results, answers))

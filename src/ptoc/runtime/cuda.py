@@ -1,0 +1,176 @@
+"""The one adapter to CuPy and the CUDA driver. Nothing else in ptoc calls either."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ptoc.compiled import Binary
+from ptoc.errors import Error
+from ptoc.targets import TARGETS, Target
+
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+_MEMCPY_DEFAULT = 4  # the driver tells the direction from the addresses
+
+
+@cache
+def cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise Error(f"running on a GPU needs CuPy ({error}): install ptoc's `cuda12` or `cuda13` extra") from None
+    return cupy
+
+
+def why_no_gpu() -> str | None:
+    """None if there is a GPU that ptoc can use."""
+    try:
+        if cupy().cuda.runtime.getDeviceCount() == 0:
+            return "there is no CUDA device"
+        current_device().best_target()
+    except Error as error:
+        return error.cause
+    except RuntimeError as error:
+        return f"CUDA is not available ({str(error).partition(':')[0]})"
+    return None
+
+
+@cache
+def device(index: int) -> Device:
+    return Device(index)
+
+
+def current_device() -> Device:
+    return device(cupy().cuda.runtime.getDevice())
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._cuda = cupy().cuda
+        properties = self._cuda.runtime.getDeviceProperties(index)
+        self.name: str = properties["name"].decode()
+        self.capability: int = properties["major"] * 10 + properties["minor"]
+        self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
+        self.multiprocessors: int = properties["multiProcessorCount"]
+        self.cache_bytes: int = properties["l2CacheSize"]
+        self._functions: dict[str, Any] = {}
+        with self.selected():
+            self._context = self._cuda.driver.ctxGetCurrent()
+
+    def runs(self, target: Target) -> bool:
+        """PTX runs on its own architecture and later ones, but that of an `a` target on its own alone."""
+        return (
+            self.capability == target.capability if target.name.endswith("a") else self.capability >= target.capability
+        )
+
+    def best_target(self) -> Target:
+        """The card's own, else the oldest whose shared memory it has."""
+        usable = [each for each in TARGETS.values() if self.runs(each) and each.shared_bytes <= self.shared_bytes]
+        if not usable:
+            raise Error(f"the {self.name} is sm_{self.capability}, and ptoc needs sm_80 or later")
+        return min(usable, key=lambda target: (target.capability != self.capability, target.capability))
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Makes this the calling thread's device, which also gives a new thread its context."""
+        runtime = self._cuda.runtime
+        previous = runtime.getDevice()
+        runtime.setDevice(self.index)
+        try:
+            yield
+        finally:
+            runtime.setDevice(previous)
+
+    def current_stream(self) -> int:
+        return self._cuda.get_current_stream(self.index).ptr
+
+    def is_capturing(self, stream: int) -> bool:
+        with self.selected():
+            return self._cuda.runtime.streamIsCapturing(stream)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype) -> Any:
+        if self._cuda.driver.ctxGetCurrent() == self._context:
+            return cupy().ndarray(shape, dtype)
+        with self.selected():
+            return cupy().ndarray(shape, dtype)
+
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        """Copies bytes between any two addresses, after the stream's work so far, and waits for them."""
+        with self.selected():
+            if size:
+                self._cuda.runtime.memcpyAsync(destination, source, size, _MEMCPY_DEFAULT, stream)
+            self._cuda.runtime.streamSynchronize(stream)
+
+    def seconds(self, work: Callable[[], object], stream: int) -> float:
+        """How long the GPU spends on what `work` queues on this stream."""
+        runtime = self._cuda.runtime
+        with self.selected():
+            start, end = runtime.eventCreate(), runtime.eventCreate()
+            try:
+                runtime.eventRecord(start, stream)
+                work()
+                runtime.eventRecord(end, stream)
+                runtime.eventSynchronize(end)
+                return runtime.eventElapsedTime(start, end) / 1000
+            finally:
+                runtime.eventDestroy(start)
+                runtime.eventDestroy(end)
+
+    def load(self, ptx: str, entry: str, shared_bytes: int) -> int:
+        """A kernel's handle. Equal PTX is loaded once, and stays loaded, since a CUDA graph may hold on to it."""
+        if (function := self._functions.get(ptx)) is None:
+            with self.selected():
+                module = self._cuda.Module()
+                module.load(ptx.encode())
+                function = module.get_function(entry)
+                self._cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+            function = self._functions.setdefault(ptx, function)
+        return function.ptr
+
+    def function(self, binary: Binary) -> int:
+        if not self.runs(TARGETS[binary.target]) or binary.shared_bytes > self.shared_bytes:
+            raise Error(
+                f"the {self.name} cannot run this {binary.target} kernel; use target={self.best_target().name!r}"
+            )
+        return self.load(binary.ptx, binary.entry, binary.shared_bytes)
+
+    def launcher(
+        self,
+        function: int,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_bytes: int,
+        parameters: Sequence[bytes],
+        find_stream: Callable[[], int],
+    ) -> Callable[[], None]:
+        """A function that launches with these very arguments. They are packed once, and never change after."""
+        table, keep = _pack(parameters)
+        (gx, gy, gz), (bx, by, bz) = grid, block
+        context, current_context = self._context, self._cuda.driver.ctxGetCurrent
+        launch_kernel = self._cuda.driver.launchKernel
+
+        def launch(_keep: object = keep) -> None:
+            if current_context() == context:
+                launch_kernel(function, gx, gy, gz, bx, by, bz, shared_bytes, find_stream(), table, 0)
+            else:
+                with self.selected():
+                    launch_kernel(function, gx, gy, gz, bx, by, bz, shared_bytes, find_stream(), table, 0)
+
+        return launch
+
+
+def _pack(parameters: Sequence[bytes]) -> tuple[int, object]:
+    """The address of the driver's table of pointers to these values, and what must stay alive with it."""
+    values = ctypes.create_string_buffer(b"".join(parameters))
+    address, addresses = ctypes.addressof(values), []
+    for parameter in parameters:
+        addresses.append(address)
+        address += len(parameter)
+    table = (ctypes.c_void_p * len(addresses))(*addresses)
+    return ctypes.addressof(table), (values, table)

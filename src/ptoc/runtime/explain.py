@@ -1,0 +1,116 @@
+"""What `kernel.compile` returns, and how it explains itself."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ptoc.ring import Prefetch, StageRing
+from ptoc.runtime.cache import compile_variant
+from ptoc.runtime.dispatch import specialize
+from ptoc.runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from ptoc.runtime.tools import Assembled
+
+_WIDTH = 116
+_MARGIN = 14
+
+
+class Compiled:
+    """One kernel, compiled for one dispatch key."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.binary = binary = launch.binary
+        self.name, self.entry, self.target = launch.name, binary.entry, binary.target
+        self.ptx, self.threads, self.shared_bytes = binary.ptx, binary.threads, binary.shared_bytes
+        self.ring = binary.ring  # as resolved and fitted; None if no loop stages anything
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.name} for {self.target}: {self.threads} threads, {self.shared_bytes} shared bytes>"
+
+    @cached_property
+    def ir(self) -> str:
+        """The IR after the last pass."""
+        program = self.launch.binder.program
+        return compile_variant(program, specialize(program, self.launch.call), self.launch.options, ir=True).binary.ir
+
+    @cached_property
+    def assembled(self) -> Assembled:
+        """The cubin, registers and spills. This and `sass` need NVIDIA's tools."""
+        from ptoc.runtime.tools import assemble
+
+        return assemble(self.ptx, self.target)
+
+    @cached_property
+    def sass(self) -> str:
+        from ptoc.runtime.tools import disassemble
+
+        return disassemble(self.assembled.cubin)
+
+    def explain(self) -> str:
+        """Loops, slices, slots, the ring, vector widths, registers and spills, and why any fast path was declined."""
+        topics: dict[str, list[str]] = defaultdict(list)
+        for topic, text in (*self._launch_facts(), *self._notes(), *self._memory_facts(), *self._assembler_facts()):
+            if text not in topics[topic]:
+                topics[topic].append(text)
+        lines = [f"{self.name} for {self.target}"]
+        for topic, texts in topics.items():
+            for index, text in enumerate(texts):
+                label = f"  {topic if index == 0 else ''} ".ljust(_MARGIN)
+                lines.append(
+                    textwrap.fill(
+                        text,
+                        _WIDTH,
+                        initial_indent=label,
+                        subsequent_indent=" " * (_MARGIN + 2),
+                        break_on_hyphens=False,
+                    )
+                )
+        return "\n".join(lines)
+
+    def _launch_facts(self) -> Iterator[tuple[str, str]]:
+        grid = self.launch.given_grid or ()
+        sizes = [str(size) for axis, size in enumerate(grid) if axis == 0 or max(grid[axis:]) > 1]
+        blocks = f"{' x '.join(sizes)} blocks of " if grid else ""
+        yield "launch", f"{blocks}{self.threads} threads, {self.shared_bytes} bytes of shared memory"
+        yield "ring", describe_ring(self.ring)
+
+    def _notes(self) -> Iterator[tuple[str, str]]:
+        for topic, text, location in self.binary.notes:
+            yield topic, f"{os.path.basename(location.file)}:{location.line}: {text}" if location else text
+
+    def _memory_facts(self) -> Iterator[tuple[str, str]]:
+        for name, offset, size in self.binary.slots:
+            yield "slots", f"{name}: {size} bytes at {offset}"
+
+    def _assembler_facts(self) -> Iterator[tuple[str, str]]:
+        from ptoc.runtime.sass import main_loop
+        from ptoc.runtime.tools import find_tool
+
+        if not find_tool("ptxas"):
+            yield "registers", "registers and spills are unknown without ptxas, which ptoc's `tools` extra installs"
+            return
+        _, registers, spills, stack, warnings = self.assembled
+        spilled = f"{spills} bytes of spills" if spills else "no spills"
+        yield "registers", f"{registers} a thread, {spilled}" + (f", {stack} bytes of stack" if stack else "")
+        yield from (("ptxas", warning) for warning in warnings)
+        if find_tool("cuobjdump") and find_tool("nvdisasm"):
+            loop = main_loop(self.sass)
+            where = "in all, with no loop" if loop.is_whole_kernel else "in the main loop"
+            yield "sass", f"{loop.instructions} instructions {where}, {loop.barriers} of them block barriers"
+            if loop.tensor:
+                each = loop.instructions / loop.tensor
+                yield "sass", f"{loop.tensor} are for the tensor cores: {each:.2f} instructions for each"
+
+
+def describe_ring(ring: StageRing | None) -> str:
+    if ring is None:
+        return "none: no loop stages tiles in shared memory"
+    where = "registers" if ring.prefetch is Prefetch.IN_REGISTERS else "slots"
+    return f"stages_in_flight={ring.stages_in_flight} prefetch={where}"

@@ -1,0 +1,124 @@
+"""A kernel: one program, in assembly or in Python, and the ways to make one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, overload
+
+from ptoc.errors import Error
+from ptoc.frontend.program import Grid, Program
+from ptoc.frontend.source import clean_source, read_source
+from ptoc.runtime.arguments import Binder, Call, checked_grid, located
+from ptoc.runtime.cache import Cache
+from ptoc.runtime.callbacks import call_back
+from ptoc.runtime.launch import Launch
+from ptoc.runtime.runnable import Runnable
+from ptoc.runtime.work import Work
+
+
+class Kernel(Runnable):
+    """`kernel[grid]` and `kernel.options(...)` give the same kernel with those bound."""
+
+    _unbound: Self  # with a grid function: the same kernel without it
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.binder, self._cache = Binder(program), Cache(program)
+        self._grid: Grid | Callable[..., Any] | None = None
+        super().__init__(program.name)
+
+    def __getitem__(self, grid: Any) -> Self:
+        """`grid` is a number of blocks, a tuple of up to three, or a function of the arguments that gives one."""
+        try:
+            return self._variants[grid]
+        except (KeyError, TypeError):
+            pass
+        if callable(grid):
+            return self._with_computed_grid(grid)
+        checked = checked_grid(grid)
+        return self._variants.get(checked) or self._variant(grid if isinstance(grid, int) else checked, _grid=checked)
+
+    __iter__ = None  # or Python would iterate by trying every grid
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
+        named = self.binder.by_name(args, kwargs)
+        call = self.binder.bind(named)
+        grid = self._grid
+        if callable(grid):
+            grid = self._computed_grid(grid, args, kwargs)
+        elif grid is None:
+            grid = self._declared_grid(call)
+        launch = Launch(self.binder, self._cache, self.options_on(call.device), call, grid)
+        guard = self._cache.fingerprint(call.constants).still_holds
+        return Work(named | call.arrays, call.device, [launch], guards=[guard] if guard else [])
+
+    def options(self, **options: Any) -> Self:
+        if callable(self._grid):
+            return self._unbound.options(**options)[self._grid]
+        return super().options(**options)
+
+    def _with_computed_grid(self, function: Callable[..., Any]) -> Self:
+        bound = self._copy(_grid=function, _unbound=self[1])
+        bound._warm.enter = partial(bound._unbound._call_on_computed_grid, function)
+        return bound
+
+    def _declared_grid(self, call: Call) -> Grid | None:
+        if not self.program.grid:
+            return None
+        integers = call.integers
+        with located(self.program.grid[0].location):
+            return checked_grid([axis.evaluate(integers) for axis in self.program.grid])
+
+    def _computed_grid(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Grid:
+        named = self.binder.by_name(args, kwargs)
+        return checked_grid(call_back(function, "the grid function", named, (args, kwargs), (args, {})))
+
+    def _call_on_computed_grid(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """The function may read anything, so it is asked every time; the kernel with that grid is then warm."""
+        self[self._computed_grid(function, args, kwargs)](*args, **kwargs)
+
+
+def load(
+    path: str | os.PathLike[str], *, entry: str | None = None, signature: str | None = None, grid: Any = None
+) -> Kernel:
+    """The kernel in a file of PTO assembly. `entry`, `signature` and `grid` stand in for missing pragmas."""
+    return parse(read_source(path), entry=entry, signature=signature, grid=grid, file=os.fspath(path))
+
+
+def parse(
+    text: str, *, entry: str | None = None, signature: str | None = None, grid: Any = None, file: str = "<text>"
+) -> Kernel:
+    """The same for a string. `file` is its name in messages."""
+    from ptoc.frontend.assembly import parse_program
+
+    if not isinstance(text, str):
+        raise Error(f"ptoc.parse takes PTO assembly as a string, not {type(text).__name__}; ptoc.load takes a path")
+    return _with_grid(partial(parse_program, clean_source(text, file), file, entry, signature), grid)
+
+
+@overload
+def kernel(
+    function: Callable[..., Any], /, *, signature: str | None = ..., grid: Any = ..., **options: Any
+) -> Kernel: ...
+@overload
+def kernel(
+    *, signature: str | None = ..., grid: Any = ..., **options: Any
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Any = None, /, *, signature: str | None = None, grid: Any = None, **options: Any) -> Any:
+    """Makes a kernel of a Python function, which is the program of one thread block."""
+    if function is None:
+        return partial(kernel, signature=signature, grid=grid, **options)
+    from ptoc.frontend.python import PythonProgram
+
+    made = _with_grid(partial(PythonProgram, function, signature), grid).options(**options)
+    made.__doc__ = function.__doc__
+    return made
+
+
+def _with_grid(make_program: Callable[[str | None], Program], grid: Any) -> Kernel:
+    """A string is an expression over the signature's names; anything else is as in `kernel[grid]`."""
+    if grid is None or isinstance(grid, str):
+        return Kernel(make_program(grid))
+    return Kernel(make_program(None))[grid]

@@ -1,0 +1,112 @@
+"""One launch of one program, worked out to the point where any of the three executors can run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ptoc import emulator
+from ptoc.compiled import Binary
+from ptoc.errors import Error
+from ptoc.frontend.program import Grid
+from ptoc.isa import formats
+from ptoc.options import Options
+from ptoc.runtime.arguments import Binder, Call
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.cache import Cache, Variant
+from ptoc.runtime.dispatch import overlapping_pairs, specialize
+from ptoc.runtime.effects import Effects, effects_of, refuse_unworkable
+
+
+@dataclass
+class Launch:
+    binder: Binder
+    cache: Cache
+    options: Options  # with a target
+    call: Call
+    given_grid: Grid | None
+
+    @property
+    def name(self) -> str:
+        return self.binder.program.name
+
+    @property
+    def grid(self) -> Grid:
+        return self.given_grid or (1, 1, 1)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.grid
+
+    @cached_property
+    def variant(self) -> Variant:
+        return self.cache.compile(self.call, self.options)
+
+    @property
+    def binary(self) -> Binary:
+        return self.variant.binary
+
+    @property
+    def effects(self) -> Effects:
+        return self.variant.effects
+
+    def reads(self, array: Array) -> bool:
+        return any(array.overlaps(self.call.arrays[name]) for name in self.effects.read)
+
+    def writes(self, array: Array) -> bool:
+        return any(array.overlaps(self.call.arrays[name]) for name in self.effects.written)
+
+    def validate(self) -> None:
+        """Compiles, and raises if this call cannot be run."""
+        self._validate(self.effects)
+
+    def validate_for_oracle(self) -> None:
+        """The same without the compiler, and unless it must, without the front end, which the oracle is to check."""
+        program = self.binder.program
+        if self.given_grid is None or not program.dense or any(overlapping_pairs(self.call.arrays)):
+            self._validate(effects_of(program, program.lower(specialize(program, self.call), self.options)))
+
+    def _validate(self, effects: Effects) -> None:
+        if self.given_grid is None and effects.reads_block_id:
+            cause = f"{self.name} reads its block id but has no grid; launch it as {self.name}[blocks](...)"
+            raise Error(cause, self.binder.program.location)
+        refuse_unworkable(self.binder, self.call, effects)
+
+    def parameters(self, call: Call) -> list[Array | np.ndarray]:
+        """The PTX entry's arguments: an `Array` for a pointer, and a numpy array without axes for a number."""
+        values: list[Any] = []
+        for _, source, dtype in self.binary.parameters:
+            if source.part == "pointer":
+                values.append(call.arguments[source.argument])
+            else:
+                values.append(formats.from_numbers(call.look_up(source), dtype))
+        return values
+
+    def emulate(self, call: Call, check: bool) -> emulator.Report:
+        """`call` is this launch's own, or the same on a copy of its memory."""
+        if self.is_empty:
+            return emulator.Report()
+        binary = self.binary
+        return emulator.launch(
+            binary.ptx,
+            [each.numpy() if isinstance(each, Array) else each[()] for each in self.parameters(call)],
+            binary.entry,
+            self.grid,
+            (binary.threads, 1, 1),
+            binary.shared_bytes,
+            check=check,
+            names={parameter.name: str(parameter.source) for parameter in binary.parameters},
+            slots=binary.slots,
+        )
+
+    def run_oracle(self, call: Call, options: Options, bounds: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        program = self.binder.program
+        inputs = {name for name, each in self.binder.declared.items() if each.direction == "in"}
+        values = call.values
+        for name, array in call.arrays.items():
+            values[name] = replace(array, readonly=array.readonly or name in inputs).numpy()
+        return program.run_oracle(specialize(program, call), options, values, self.grid, bounds)

@@ -1,0 +1,122 @@
+"""What kernels, library operations and fused functions have in common: the ways to run a call."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields, replace
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
+
+from ptoc.emulator import Report
+from ptoc.errors import Error
+from ptoc.options import Options
+from ptoc.runtime import cuda
+from ptoc.runtime.explain import Compiled
+from ptoc.runtime.gpu_run import templates
+from ptoc.runtime.warm import WarmPath, remember
+from ptoc.runtime.work import Work
+
+if TYPE_CHECKING:
+    from ptoc.runtime.checking import Reference
+
+_MOST_VARIANTS = 512
+
+
+class Runnable(ABC):
+    """Calling it compiles once and launches: on the GPU for device arrays, and in the emulator for host arrays."""
+
+    returns_out = False  # whether a call returns what it was given as `out=`
+
+    def __init__(self, name: str) -> None:
+        self.name = self.__name__ = name
+        self.chosen: Mapping[str, Any] = {}  # the options that were set
+        self._start_cold()
+
+    def __repr__(self) -> str:
+        return f"<ptoc.{type(self).__name__} {self.name}>"
+
+    @abstractmethod
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
+        """Checks the arguments and works out the launches, but compiles and runs nothing."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+        __call__ = property(attrgetter("_warm.enter"))  # a method would add a Python frame to every launch
+
+    def options(self, **options: Any) -> Self:
+        """The same with these set: `target`, `warps`, `ring`, `strict`, `fast_math` or `pedantic`."""
+        key: Hashable = ("options", *options.items(), *map(type, options.values()))
+        try:
+            return self._variants[key]
+        except (KeyError, TypeError):
+            chosen = {**self.chosen, **options}
+            _checked_options(chosen)
+            return self._variant(key, chosen=chosen)
+
+    def oracle(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the numpy oracle in place of the compiled code."""
+        from ptoc.runtime.oracle_run import run_oracle
+
+        work = self.prepare(args, kwargs)
+        run_oracle(work)
+        return work.result
+
+    def check(self, /, *args: Any, reference: Reference | None = None, **kwargs: Any) -> Report:
+        """Runs with every check on, writes the outputs, and compares them with the oracle's or with `reference`'s.
+
+        Raises `ptoc.Mismatch` or `ptoc.emulator.Fault`.
+        """
+        from ptoc.runtime.checking import check
+
+        return check(self.prepare(args, kwargs), reference, (len(args), tuple(kwargs))).report
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
+        """Compiles for these arguments, and runs nothing. Of several launches, it gives the main one."""
+        work = self.prepare(args, kwargs)
+        if not work.launches:
+            raise Error(f"{self.name} launches nothing for these arguments, so there is nothing to compile")
+        return Compiled(work.launches[work.main])
+
+    def warmup(self, /, *args: Any, **kwargs: Any) -> None:
+        """Does all that a first call would but launch, so that a CUDA graph can capture the call itself."""
+        work = self.prepare(args, kwargs)
+        work.validate()
+        if work.device is not None:
+            templates(work)
+
+    def options_on(self, device: int | None) -> Options:
+        """The options, with the target that they mean for arrays in this place."""
+        if device not in self._options:
+            options = _checked_options(self.chosen)
+            target = options.hardware if options.target or device is None else cuda.device(device).best_target()
+            self._options[device] = replace(options, target=target.name)
+        return self._options[device]
+
+    def _start_cold(self) -> None:
+        self._warm = WarmPath(self.prepare, self.returns_out)
+        self._variants: dict[Hashable, Self] = {}
+        self._options: dict[int | None, Options] = {}
+
+    def _copy(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        changed._start_cold()
+        return changed
+
+    def _variant(self, key: Hashable, **changes: Any) -> Self:
+        """A changed copy that is kept, so that asking for it again finds it warm."""
+        return remember(self._variants, key, self._copy(**changes), _MOST_VARIANTS)
+
+
+OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+def _checked_options(chosen: Mapping[str, Any]) -> Options:
+    if unknown := [name for name in chosen if name not in OPTION_NAMES]:
+        raise Error(f"there is no option named {unknown[0]}; the options are {', '.join(OPTION_NAMES)}")
+    return Options(**chosen)

@@ -1,0 +1,72 @@
+"""All that one call does: the arrays that it makes, and its launches in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ptoc.errors import Error
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.launch import Launch
+
+
+@dataclass
+class Work:
+    arguments: dict[str, Any]  # by name, with the defaults, and an `Array` for each array
+    device: int | None
+    launches: list[Launch] = field(default_factory=list)
+    allocations: list[tuple[Array, Callable[[], Any]]] = field(default_factory=list)  # each with what makes another
+    outputs: list[tuple[Array, Any]] | None = None  # each with the caller's form of it; None for a bare kernel
+    main: int = 0  # the launch that does most of it
+    guards: list[Callable[[], bool]] = field(default_factory=list)  # the same call does the same while these hold
+
+    @property
+    def arrays(self) -> list[Array]:
+        launched = [array for launch in self.launches for array in launch.call.arrays.values()]
+        return [*launched, *(array for array, _ in self.outputs or ()), *arrays_in(tuple(self.arguments.values()))]
+
+    @property
+    def result(self) -> Any:
+        """What the call returns."""
+        return as_result([value for _, value in self.outputs or ()])
+
+    def validate(self) -> None:
+        """Compiles and vets every launch, so that an error leaves nothing half written."""
+        for launch in self.launches:
+            launch.validate()
+        self.refuse_clobbered_inputs()
+
+    def refuse_clobbered_inputs(self) -> None:
+        """An operation's `out` may be one of its inputs, but only that very array, and only in the last launch."""
+        for output, _ in self.outputs or ():
+            for name, value in self.arguments.items():
+                for array in filter(output.overlaps, arrays_in(value)):
+                    if not array.same_elements(output):
+                        raise Error(f"out and {name} overlap in part; pass a copy")
+                    if any(launch.writes(output) for launch in self.launches[:-1]):
+                        raise Error(f"out is {name}, and would be overwritten before all of it is read; pass a copy")
+
+
+def as_result(outputs: list[Any]) -> Any:
+    return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+
+def map_arrays(value: Any, wanted: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
+    """`value` with its arrays changed, also those in tuples, named or not, and lists."""
+    if wanted(value):
+        return change(value)
+    if not isinstance(value, tuple | list):
+        return value
+    items = [map_arrays(item, wanted, change) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def is_described(value: Any) -> bool:
+    return isinstance(value, Array)
+
+
+def arrays_in(value: Any) -> list[Array]:
+    found: list[Array] = []
+    map_arrays(value, is_described, found.append)
+    return found
