@@ -84,11 +84,10 @@ def _step_exponent(x: np.ndarray, dtype: DType) -> np.ndarray:
 def _round_scale(x: np.ndarray, mode: str, saturate: bool) -> np.ndarray:
     """E8M0 rounds the base-2 logarithm, so the point halfway between 1 and 2 is the square root of 2."""
     form = FORMATS[dtypes.e8m0]
-    half, exponent = np.frexp(x)
+    clamped = np.clip(x, form.smallest, form.largest)  # the range is checked before rounding
+    half, exponent = np.frexp(clamped)
     fraction = np.select([half == 0.5, half < np.sqrt(0.5)], [0.0, 0.25], 0.75)  # stands in for the logarithm's
-    rounded = np.where(np.isinf(x), x, np.exp2(round_whole(exponent - 1 + fraction, mode)))
-    clamped = np.clip(rounded, form.smallest, form.largest)
-    return np.where((x > 0) & (saturate | (clamped == rounded)), clamped, np.nan)
+    return np.where(x > 0 if saturate else x == clamped, np.exp2(round_whole(exponent - 1 + fraction, mode)), np.nan)
 
 
 def _long_to_double(x: np.ndarray, mode: str) -> np.ndarray:

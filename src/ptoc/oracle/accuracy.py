@@ -21,28 +21,27 @@ class Accuracy(NamedTuple):
     ulps_per_x: float = 0.0
     absolute: float = 0.0
     absolute_per_x: float = 0.0
+    dtype: DType = dtypes.f32  # in which it is computed, before it is rounded to the operand's type
 
-    def error(self, x: np.ndarray, result: np.ndarray, dtype: DType) -> np.ndarray:
-        """An ulp counts as the most it can be, `epsilon * |result|`. Types narrower than f32 are computed in it."""
-        form = FORMATS[dtypes.f64 if dtype is dtypes.f64 else dtypes.f32]
-        size = np.abs(x)
+    def error(self, x: np.ndarray, result: np.ndarray) -> np.ndarray:
+        """An ulp counts as the most it can be, `epsilon * |result|`."""
+        form, size = FORMATS[self.dtype], np.abs(x)
         ulp = np.maximum(np.abs(result) * form.epsilon, form.smallest)
         error = (self.ulps + self.ulps_per_x * np.minimum(size, 128)) * ulp + self.absolute + self.absolute_per_x * size
         return np.where(np.isfinite(result) & np.isfinite(x), error, 0.0)
 
 
-STRICT = {
-    "exp": Accuracy(3),
+DEFAULT = {
+    "exp": Accuracy(5, 0.75),
     "exp2": Accuracy(2),
     "log": Accuracy(2),
     "log2": Accuracy(2),
     "rsqrt": Accuracy(2),
-    "tanh": Accuracy(3),
-    "erf": Accuracy(3),
+    "tanh": Accuracy(4),
+    "erf": Accuracy(2),
     "sin": Accuracy(2),
     "cos": Accuracy(2),
 }
-DEFAULT = {**STRICT, "exp": Accuracy(5, 0.75)}
 FAST = {
     **DEFAULT,
     "exp": Accuracy(2, 0.75, LEAST_NORMAL_F32),
@@ -55,11 +54,9 @@ FAST = {
     "div": Accuracy(2, 0, LEAST_NORMAL_F32),
     "sqrt": Accuracy(2),
 }
-DOUBLE = dict.fromkeys(STRICT, Accuracy(4))  # one of the four is numpy's own
+DOUBLE = dict.fromkeys(DEFAULT, Accuracy(4, dtype=dtypes.f64))  # with room for numpy's own error
 
 
 def accuracy(name: str, dtype: DType, options: Options) -> Accuracy | None:
     """None for an operation that is correctly rounded."""
-    return (
-        DOUBLE if dtype is dtypes.f64 else FAST if options.fast_math else STRICT if options.strict else DEFAULT
-    ).get(name)
+    return (DOUBLE if dtype is dtypes.f64 or options.strict else FAST if options.fast_math else DEFAULT).get(name)

@@ -203,7 +203,7 @@ class Numerics:
         size = np.maximum(np.abs(operands[-1][0]), np.abs(operands[-1][1]))
         if flushes and name == "div":
             unknown = unknown | (size > 2.0**126) & np.isfinite(size)  # the divisor's reciprocal is flushed
-        low_error, high_error = (approximation.error(size, end, dtype) for end in (low, high))
+        low_error, high_error = (approximation.error(size, end) for end in (low, high))
         floor = 0.0 if name in ("exp", "exp2", "sqrt") else -np.inf
         return Interval(np.maximum(low - low_error, floor), high + high_error, unknown)
 
