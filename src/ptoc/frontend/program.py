@@ -58,20 +58,33 @@ class Program(Protocol):
     """A kernel's source, parsed. Anything wrong with it is a `ptoc.Error`."""
 
     name: str
-    location: Location | None  # where errors about a call's arguments point, if no declaration fits better
-    parameters: Sequence[Parameter]  # all, in order; callers pass those that are not the signature's extent names
-    signature: Signature | None  # it may leave parameters out
-    grid: Sequence[Expression] | None  # None: the caller gives one, or else it is 1 and `block_id` is refused
-    requires: Sequence[Expression]
     dense: bool  # whether arrays must be contiguous and row-major
+
+    @property
+    def location(self) -> Location | None:
+        """Where errors about a call's arguments point, if no declaration fits better."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        """All, in order. Callers pass those that are not the signature's extent names."""
+
+    @property
+    def signature(self) -> Signature | None:
+        """It may leave parameters out."""
+
+    @property
+    def grid(self) -> Sequence[Expression] | None:
+        """None: the caller gives one, or else it is 1 and `block_id` is refused."""
+
+    @property
+    def requires(self) -> Sequence[Expression]:
+        """Checked before each launch."""
 
     def fingerprint(self, constants: Mapping[str, Any]) -> Fingerprint:
         """Covers the source and what it captures, and these compile-time arguments, which may be functions."""
-        ...
 
     def lower(self, specialization: Specialization, options: Options) -> Function:
         """The IR, before any pass. Its parameters come from `ptoc.ir.arguments.declare_*`."""
-        ...
 
     def run_oracle(
         self,
@@ -88,4 +101,3 @@ class Program(Protocol):
         float64 array of its array's shape: how far a right result may lie from the oracle's, element by element.
         `bounds` holds those of the arrays that an earlier launch computed; all others are exact.
         """
-        ...

@@ -34,6 +34,13 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<compiled {self.name} for {self.target}: {self.threads} threads, {self.shared_bytes} shared bytes>"
 
+    @property
+    def geometry(self) -> str:
+        grid = self.launch.given_grid or ()
+        sizes = [str(size) for axis, size in enumerate(grid) if axis == 0 or max(grid[axis:]) > 1]
+        blocks = "1 block" if sizes == ["1"] else f"{' x '.join(sizes)} blocks".lstrip()
+        return f"{blocks} of {self.threads} threads with {self.shared_bytes:,} bytes of shared memory"
+
     @cached_property
     def ir(self) -> str:
         """The IR after the last pass."""
@@ -55,8 +62,9 @@ class Compiled:
 
     def explain(self) -> str:
         """Loops, slices, slots, the ring, vector widths, registers and spills, and why any fast path was declined."""
+        overview = ("launch", self.geometry), ("ring", describe_ring(self.ring))
         topics: dict[str, list[str]] = defaultdict(list)
-        for topic, text in (*self._launch_facts(), *self._notes(), *self._memory_facts(), *self._assembler_facts()):
+        for topic, text in (*overview, *self._notes(), *self._memory_facts(), *self._assembler_facts()):
             if text not in topics[topic]:
                 topics[topic].append(text)
         lines = [f"{self.name} for {self.target}"]
@@ -73,13 +81,6 @@ class Compiled:
                     )
                 )
         return "\n".join(lines)
-
-    def _launch_facts(self) -> Iterator[tuple[str, str]]:
-        grid = self.launch.given_grid or ()
-        sizes = [str(size) for axis, size in enumerate(grid) if axis == 0 or max(grid[axis:]) > 1]
-        blocks = f"{' x '.join(sizes)} blocks of " if grid else ""
-        yield "launch", f"{blocks}{self.threads} threads, {self.shared_bytes} bytes of shared memory"
-        yield "ring", describe_ring(self.ring)
 
     def _notes(self) -> Iterator[tuple[str, str]]:
         for topic, text, location in self.binary.notes:

@@ -117,6 +117,23 @@ def kernel(function: Any = None, /, *, signature: str | None = None, grid: Any =
     return made
 
 
+def redeclared(original: Kernel, signature: str | None, grid: str | None) -> Kernel:
+    """A Python kernel with another signature or grid, or both."""
+    from ptoc.frontend.python import PythonProgram
+
+    program = original.program
+    if signature is None and grid is None:
+        return original
+    if not isinstance(program, PythonProgram):
+        raise Error(f"{original.name} is PTO assembly; give its signature and grid where it is loaded")
+    if signature is None and program.signature:
+        signature = ", ".join(map(str, program.signature.parameters))
+    declared_grid = ", ".join(map(str, program.grid)) if program.grid else None
+    return kernel(
+        program.function, signature=signature, grid=grid or original._grid or declared_grid, **original.chosen
+    )
+
+
 def _with_grid(make_program: Callable[[str | None], Program], grid: Any) -> Kernel:
     """A string is an expression over the signature's names; anything else is as in `kernel[grid]`."""
     if grid is None or isinstance(grid, str):

@@ -1,0 +1,3 @@
+from ptoc.cli import main
+
+main()

@@ -1,0 +1,137 @@
+"""The commands that take a kernel: run, compile and explain."""
+
+from __future__ import annotations
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ptoc.cli.arguments import Arguments, parse_pairs
+from ptoc.cli.loading import takes_kernel
+from ptoc.cli.npy import npy_bytes
+from ptoc.cli.output import refuse_unwritable, write_file
+from ptoc.errors import Error
+from ptoc.runtime import cuda
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.checking import Agreement, check
+from ptoc.runtime.explain import Compiled
+from ptoc.runtime.kernel import Kernel
+from ptoc.runtime.samples import copy_to, on_host
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[NAME=VALUE]...", help="Sizes, scalars and constants.", show_default=False),
+]
+
+
+class Place(StrEnum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    EMULATOR = "emulator"
+    ORACLE = "oracle"
+
+
+class Form(StrEnum):
+    PTX = "ptx"
+    IR = "ir"
+    CUBIN = "cubin"
+    SASS = "sass"
+
+
+@takes_kernel
+def run(
+    kernel: Kernel,
+    assignments: Assignments = None,
+    device: Annotated[Place, typer.Option(help="auto takes a GPU if there is one.")] = Place.AUTO,
+    seed: Annotated[int, typer.Option(min=0, help="Of the random inputs.")] = 0,
+    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="Read a .npy file.")] = None,
+    outputs: Annotated[list[str] | None, typer.Option("--output", metavar="NAME=FILE", help="Write one.")] = None,
+) -> None:
+    """Run a kernel on random inputs, and compare its results with the oracle's."""
+    arguments = Arguments(kernel, assignments or (), inputs or ()).made(np.random.default_rng(seed))
+    arrays = {name: value for name, value in arguments.items() if isinstance(value, Array)}
+    paths = {name: Path(path) for name, path in parse_pairs(outputs or (), arrays, "arrays").items()}
+    for path in paths.values():
+        refuse_unwritable(path)
+
+    if device is Place.ORACLE:
+        kernel.oracle(**arguments)
+        print(f"{kernel.name} ran in the oracle")
+    else:
+        gpu, where = choose_gpu(device)
+        if gpu is not None:
+            arguments |= {name: copy_to(gpu, array) for name, array in arrays.items()}
+        _run_and_compare(kernel, arguments, where)
+    for name, path in paths.items():
+        write_file(path, npy_bytes(on_host(arguments[name])))
+
+
+@takes_kernel
+def compile_kernel(
+    kernel: Kernel,
+    assignments: Assignments = None,
+    emit: Annotated[Form, typer.Option(help="cubin and sass need NVIDIA's ptxas.")] = Form.PTX,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write it here.")] = None,
+) -> None:
+    """Print a kernel's PTX. Sizes that are left out are taken to be large and round."""
+    if emit is Form.CUBIN and output is None and sys.stdout.isatty():
+        raise Error("a cubin is not text; name a file for it with -o")
+    compiled = _compile(kernel, assignments)
+    content = compiled.assembled.cubin if emit is Form.CUBIN else (getattr(compiled, emit).rstrip() + "\n").encode()
+    write_file(output, content)
+
+
+@takes_kernel
+def explain(kernel: Kernel, assignments: Assignments = None) -> None:
+    """Show loops, slices, slots, the ring, registers and spills, and why any fast path was declined."""
+    print(_compile(kernel, assignments).explain())
+
+
+def choose_gpu(place: Place) -> tuple[cuda.Device | None, str]:
+    """The GPU to run on, or None for the emulator, and words for that."""
+    if place is Place.EMULATOR:
+        return None, "in the emulator"
+    if (obstacle := cuda.why_no_gpu()) is None:
+        return cuda.current_device(), f"on the GPU ({cuda.current_device().name})"
+    if place is Place.CUDA:
+        raise Error(f"cannot run on a GPU: {obstacle}")
+    return None, f"in the emulator (no GPU: {obstacle})"
+
+
+def _compile(kernel: Kernel, assignments: list[str] | None) -> Compiled:
+    arguments = Arguments(kernel, assignments or ())
+    assumed = arguments.assume_typical()
+    if kernel.chosen.get("target") is None and cuda.why_no_gpu() is None:
+        kernel = kernel.options(target=cuda.current_device().best_target().name)
+    compiled = kernel.compile(**arguments.made(None))
+    if assumed:
+        print("assuming", *(f"{name}={value}" for name, value in assumed.items()), file=sys.stderr)
+    return compiled
+
+
+def _run_and_compare(kernel: Kernel, arguments: dict[str, Any], where: str) -> None:
+    work = kernel.prepare((), arguments)
+    work.validate()
+    [launch] = work.launches
+    print(f"{kernel.name} for {launch.binary.target}, {Compiled(launch).geometry}", flush=True)
+    report, agreements = check(work, emulate=False)
+    print(f"ran {where}")
+    if work.device is None:
+        print(
+            f"no races or faults in {report.instructions:,} warp instructions; "
+            f"{report.tensor_flops:,} tensor-core flops, {report.bank_conflicts:,} bank conflicts"
+        )
+    for name, agreement in agreements.items():
+        print(f"{name} agrees with the oracle{_closeness(agreement)}")
+    if not agreements:
+        print("it writes no array, so there is nothing to compare")
+
+
+def _closeness(agreement: Agreement) -> str:
+    error, bound, unjudged = agreement
+    words = f": largest error {error:.3g}, largest bound {bound:.3g}" if bound else " exactly: error 0"
+    return words + (f", apart from {unjudged:,} elements that rounding leaves without a bound" if unjudged else "")
