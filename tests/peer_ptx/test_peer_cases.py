@@ -7,7 +7,7 @@ from peer_ptx.cases import CASES
 from ptoc import emulator
 
 FAULTY = [case for case in CASES.values() if case.fault]
-CORRECT = [case for case in CASES.values() if case.tier in ("core", "sm80")] + [case.repaired for case in FAULTY]
+CORRECT = [case for case in CASES.values() if not case.fault] + [case.repaired for case in FAULTY]
 
 
 def run(case, ptx=None, check=True):

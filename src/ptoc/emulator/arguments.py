@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from ptoc.emulator import addresses
 from ptoc.emulator.decode import Kernel, Symbol
-from ptoc.emulator.machine.state import TENSOR_MAP_MARK, Descriptor
+from ptoc.emulator.machine.state import Descriptor
 from ptoc.emulator.tensor_map import ELEMENT_TYPES, TensorMap, element_size, objections
 
 
@@ -120,7 +120,7 @@ def _encode_map(tensor: TensorMap, origin: int) -> bytes:
     content = ctypes.create_string_buffer(128)
     size, rank = element_size(tensor.element_type), len(tensor.dims)
     descriptor = Descriptor(ctypes.addressof(content))
-    descriptor.set(mark=TENSOR_MAP_MARK, start=origin, last_axis=rank - 1, swizzle=int(tensor.swizzle))
+    descriptor.set(start=origin, last_axis=rank - 1, swizzle=int(tensor.swizzle))
     descriptor.element_type = list(ELEMENT_TYPES).index(tensor.element_type)
     for axis, (extent, stride, side) in enumerate(zip(tensor.dims, (size, *tensor.strides), tensor.box)):
         descriptor.dims[axis], descriptor.strides[axis], descriptor.box[axis] = int(extent), int(stride), int(side)

@@ -19,6 +19,7 @@ from ptoc.emulator.machine.state import (
     BARRIERS,
     MBARRIERS,
     THREAD_CHANNELS,
+    WITNESSES,
     Block,
     Cell,
     Channel,
@@ -26,7 +27,9 @@ from ptoc.emulator.machine.state import (
     Machine,
     MBarrier,
     Region,
+    RegisterUse,
     Warp,
+    Witness,
 )
 from ptoc.emulator.program import Program
 
@@ -54,6 +57,7 @@ class Device:
         machine.set(shared_end=geometry.shared_end, shared_pitch=_round_up(geometry.shared_end, 1024))
         machine.dynamic_shared_bytes = geometry.dynamic_shared_bytes
         machine.local_bytes = _round_up(program.kernel.ends["local"], 16)
+        machine.register_use_bytes = (program.kernel.register_bytes // 128 + 1) * RegisterUse.SIZE * program.has_wgmma
         for axis in range(3):
             machine.grid[axis], machine.block_shape[axis] = geometry.grid[axis], geometry.block[axis]
             machine.cluster_shape[axis] = geometry.cluster[axis]
@@ -82,13 +86,15 @@ class Device:
         machine = self.machine
         warps = machine.cluster_blocks * machine.block_warps
         machine.thread_channels = self.program.thread_channels
-        for channel in range(THREAD_CHANNELS):
-            machine.channel_starts[channel] = channel * 32 * warps
-        end = machine.thread_channels * 32 * warps
+        used = [channel for channel in range(THREAD_CHANNELS) if machine.thread_channels >> channel & 1]
+        for index, channel in enumerate(used):
+            machine.channel_starts[channel] = index * 32 * warps
+        end = len(used) * 32 * warps
         for index, channel in enumerate((Channel.LDMATRIX, Channel.WGMMA, Channel.MBARRIER)):
             machine.channel_starts[channel] = end + index * warps
         # Entries are read 32 at a time, so there are some to spare at the end.
         machine.clock_bytes = 4 * _round_up(end + 2 * warps + MBARRIERS * self.program.has_mbarriers + 32, 32)
+        machine.witnesses = self._allocate(min(machine.clusters, WITNESSES) * Witness.SIZE)
         machine.spare_clock = self._allocate(machine.clock_bytes)
 
     def _lay_out_regions(self) -> None:
@@ -145,6 +151,7 @@ class Device:
                 warp = block.warps[number].set(machine=machine, cluster=cluster, block=block, number=number)
                 warp.set(first_thread=32 * (rank * warps + number), local=allocate(32 * machine.local_bytes))
                 warp.set(clock=allocate(clock_bytes), registers=allocate(self.program.kernel.register_bytes))
+                warp.register_uses = allocate(machine.register_use_bytes)
                 ctypes.memset(warp.registers, POISON, self.program.kernel.register_bytes)
                 ctypes.memmove(warp.tid.address, tids[number].tobytes(), tids[number].nbytes)
         return cluster

@@ -47,6 +47,10 @@ _DECIMAL = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?", re.A)
 _ITEM = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[{(]+)\s*(,|\Z)")
 
 
+def word_count(shape: Shape) -> int:
+    return (shape.kind in ("reg", "pred", "not", "int", "f32", "f64")) + sum(map(word_count, shape.items))
+
+
 def integer(value: int) -> Resolved:
     return INTEGER, (value % 2**64,)
 

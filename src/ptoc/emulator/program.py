@@ -10,12 +10,25 @@ import numpy as np
 from ptoc.emulator.decode import Kernel, decode
 from ptoc.emulator.instructions.handler import handler_for
 from ptoc.emulator.machine import scheduler
-from ptoc.emulator.machine.state import ALL_LANES, THREAD_CHANNELS, Channel
+from ptoc.emulator.machine.state import ALL_LANES, Channel
 from ptoc.emulator.native import jit
 from ptoc.emulator.operands import Form, Unreadable
+from ptoc.emulator.register_flow import forget_unused_results, watch_fragments
 from ptoc.emulator.syntax import Function, Module, parse
 
 _INSTRUCTION = np.dtype("u8, u8, u4, u4, u4, u4")  # as `state.Instruction`
+_BULK = ("cp.async.bulk", "cp.reduce")
+_FENCES = ("membar", *(f"fence.{word}" for word in ("sc", "acq", "release", "cta", "cluster", "gpu", "sys")))
+_CHANNEL_USERS = {
+    Channel.PROGRAM: ("",),
+    Channel.COPY: ("cp.async.ca", "cp.async.cg", "cp.async.mbarrier"),
+    Channel.PROXY_PROGRAM: ("wgmma", *_BULK),
+    Channel.PROXY_COPY: ("cp.async.ca", "cp.async.cg"),
+    Channel.FENCED_NEAR: _FENCES,
+    Channel.FENCED_FAR: _FENCES,
+    Channel.BULK_READ: _BULK,
+    Channel.BULK_WRITE: _BULK,
+}
 
 
 @dataclass(frozen=True)
@@ -24,14 +37,17 @@ class Program:
     table: np.ndarray
     words: np.ndarray
     scheduler: int  # the address of `scheduler.run`
-    thread_channels: int
+    thread_channels: int  # a bit for each that its clocks need
     has_mbarriers: bool
+    has_wgmma: bool
 
 
 @lru_cache(maxsize=64)
 def load(text: str, entry: str | None) -> Program:
     module = parse(text)
     kernel = decode(module, _find_entry(module, entry))
+    forget_unused_results(kernel)
+    watch_fragments(kernel)
     first_uses = {step.form: step.origin.position for step in reversed(kernel.steps)}
     forms = sorted(first_uses, key=first_uses.__getitem__)
     try:
@@ -50,9 +66,8 @@ def load(text: str, entry: str | None) -> Program:
     def uses(*prefixes: str) -> bool:
         return any(form.opcode.startswith(prefixes) for form in forms)
 
-    async_proxy = uses("wgmma", "cp.async.bulk", "cp.reduce")
-    channels = THREAD_CHANNELS if async_proxy else Channel.COPY + uses("cp.async")
-    return Program(kernel, np.array(rows, _INSTRUCTION), words, run, int(channels), uses("mbarrier"))
+    channels = sum(1 << channel for channel, prefixes in _CHANNEL_USERS.items() if uses(*prefixes))
+    return Program(kernel, np.array(rows, _INSTRUCTION), words, run, channels, uses("mbarrier"), uses("wgmma"))
 
 
 def _find_entry(module: Module, name: str | None) -> Function:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import numpy as np
 
-# In the order of CUtensorMapDataType, each with the PTX type that reductions use.
+# In the order in which tensormap.replace numbers them, each with the PTX type that reductions use.
 ELEMENT_TYPES = {
     "UINT8": "u8",
     "UINT16": "u16",
@@ -20,9 +20,9 @@ ELEMENT_TYPES = {
     "INT64": "s64",
     "FLOAT16": "f16",
     "FLOAT32": "f32",
+    "FLOAT32_FTZ": "f32",
     "FLOAT64": "f64",
     "BFLOAT16": "bf16",
-    "FLOAT32_FTZ": "f32",
     "TFLOAT32": "f32",
     "TFLOAT32_FTZ": "f32",
 }

@@ -83,6 +83,7 @@ def wait_group(op: Op) -> None:
         commit_group(op)
     recent = constant(0, U32) if op.name.endswith("all") else op[0].uniform(U32)
     give_if(op.machine.checking == 0)
+    op.warp.frozen_clock = 0
     for lane in set_bits(op.mask):
         end = clocks.end_of_all_but(groups[lane], recent)
         for channel in channels:

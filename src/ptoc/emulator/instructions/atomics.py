@@ -71,16 +71,10 @@ def atomic(op: Op) -> None:
     columns = staged(1 + returns)
     replacements = staged(2 + returns) if how == "cas" else []
     hosts = memory.locate(warp, op.mask, op[int(returns)].place(space), size, space, Use.UPDATE)
+    observes = returns and any(each.shape.kind != "_" for each in op[0].elements(count))
     shadow.begin(warp, scope=scope)
     for lane in set_bits(op.mask):
-        place, target = machine.places[lane], Array(type, hosts[lane])
-        with when(machine.checking):
-            sequence = shadow.releases_at(warp, place, target.address, size)
-            if returns:
-                releases.observe(warp, lane, sequence, scope, order in ("acquire", "acq_rel"))
-            record = shadow.write_atomically(warp, lane, place, target.address, size, how != "exch")
-            with when(record.address):
-                record.releases = releases.extend(warp, lane, sequence, scope, order in ("release", "acq_rel"))
+        place, target, changes = machine.places[lane], Array(type, hosts[lane]), machine.changes
         for index, column in enumerate(columns):
             old = target[index]
             if how == "cas":
@@ -89,7 +83,16 @@ def atomic(op: Op) -> None:
                 new = updated(how, name, old, column[lane], place >> addresses.WINDOW_BITS == addresses.SHARED)
             machine.changes += new.view(type.unsigned) != old.view(type.unsigned)
             target[index], column[lane] = new, old
-    if returns:
+        with when(machine.checking):
+            sequence = shadow.releases_at(warp, place, target.address, size)
+            if observes:
+                releases.observe(warp, lane, sequence, order in ("acquire", "acq_rel"))
+            record = shadow.write_atomically(warp, lane, place, target.address, size, how != "exch", observes)
+            with when(record.address):
+                record.releases = sequence
+                with when(machine.changes != changes):  # nobody can tell that the others happened
+                    record.releases = releases.extend(warp, lane, sequence, order in ("release", "acq_rel"))
+    if observes:
         warp.polled = 1
         for destination, column in zip(op[0].elements(count), columns):
             destination.write(column.all)

@@ -6,8 +6,8 @@ from ptoc.emulator.instructions.handler import Op, instruction
 from ptoc.emulator.machine import barriers, clocks, releases
 from ptoc.emulator.machine.faults import fail
 from ptoc.emulator.machine.memory import Space
-from ptoc.emulator.machine.state import Scope
-from ptoc.emulator.native.control import give, give_if
+from ptoc.emulator.machine.state import Channel, Scope
+from ptoc.emulator.native.control import give
 from ptoc.emulator.native.values import BOOL, U32, U64, ballot
 
 
@@ -103,15 +103,26 @@ def fence(op: Op) -> None:
     if scope == Scope.WEAK:
         op.unsupported("expected a scope")
     op.warp.fenced |= op.mask
-    if not op.take("mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"):
-        give_if(op.machine.checking == 0)
-        releases.fence(op.warp, op.mask, scope, order != "release", order != "acquire")
+    if op.take("mbarrier_init"):
+        return
+    op.take("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+    if order != "release":
+        releases.fence_reads(op.warp, op.mask, scope)
+    if order != "acquire":
+        op.warp.cluster.has_fenced = 1
+        for channel in [Channel.FENCED_NEAR, Channel.FENCED_FAR][: 1 + (scope == Scope.GPU)]:
+            clocks.promote(op.warp, op.mask, Channel.PROGRAM, channel)
 
 
-@instruction("fence.proxy.async")
+@instruction("fence.proxy.async", "fence.proxy.async::generic")
 def async_proxy_fence(op: Op) -> None:
+    if op.name.endswith("generic"):
+        op.need("acquire", "release")
+        op.need("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+        op.need("cluster")
     op.space("global", "shared")
-    clocks.fence_proxies(op.warp, op.mask)
+    clocks.promote(op.warp, op.mask, Channel.PROGRAM, Channel.PROXY_PROGRAM)
+    clocks.promote(op.warp, op.mask, Channel.COPY, Channel.PROXY_COPY)
 
 
 @instruction("fence.proxy.alias", "membar.proxy.alias")

@@ -32,7 +32,7 @@ from ptoc.emulator.native.values import (
     store,
     trailing_zeros,
 )
-from ptoc.emulator.operands import Form, Shape, Unreadable
+from ptoc.emulator.operands import Form, Shape, Unreadable, word_count
 
 INTEGERS = tuple(f"{kind}{bits}" for kind in "us" for bits in (16, 32, 64))
 BITS = ("b16", "b32", "b64")
@@ -52,10 +52,6 @@ def type_named(name: str) -> Type:
     return Type("u", (8 if element[0] == "e" else int(element.lstrip("bfstu"))) * int(count or 1))
 
 
-def _word_count(shape: Shape) -> int:
-    return (shape.kind in ("reg", "pred", "not", "int", "f32", "f64")) + sum(map(_word_count, shape.items))
-
-
 class Operand:
     def __init__(self, op: Op, number: int, shape: Shape, first_word: int) -> None:
         self.op, self.number, self.shape, self.first_word = op, number, shape, first_word
@@ -72,7 +68,7 @@ class Operand:
         items, word = [], self.first_word
         for shape in self.shape.items:
             items.append(Operand(self.op, self.number, shape, word))
-            word += _word_count(shape)
+            word += word_count(shape)
         return items
 
     def elements(self, count: int) -> list[Operand]:
@@ -87,14 +83,18 @@ class Operand:
         first, second = self.items if self.shape.kind == "pair" else (self, Operand(self.op, 0, Shape("_"), 0))
         return first, second
 
-    def lanes(self, type: Type, wider: bool = False) -> Array:
-        """A register's storage. Only loads, stores and conversions may use one that is `wider` than their type."""
+    def require_register(self, type: Type, wider: bool = False) -> None:
+        """Only loads, stores and conversions may use a register that is `wider` than their type."""
         kind, bits = self.shape.kind, self.shape.bits
         if kind != "reg" or bits > 64 or bits < type.bits or (bits > type.bits and not wider) or type == BOOL:
             undeclared = kind.startswith("%") and special_register(self.op.warp, kind) is None
             wanted = "a predicate" if type == BOOL else f"a {type.bits}-bit register"
             self.reject(f"is {kind}, which is not declared" if undeclared else f"must be {wanted}")
-        return Array(Type("u", max(bits, 32)), self.op.registers + self.word)
+
+    def lanes(self, type: Type, wider: bool = False) -> Array:
+        """A register's storage."""
+        self.require_register(type, wider)
+        return Array(Type("u", max(self.shape.bits, 32)), self.op.registers + self.word)
 
     def read(self, type: Type, wider: bool = False) -> Value:
         kind = self.shape.kind
@@ -160,7 +160,7 @@ class Op:
         if number >= len(self):
             raise Unreadable(f"{self.form.opcode} needs more than {len(self)} operand{'s' * (len(self) != 1)}")
         self.used.add(number)
-        return Operand(self, number, self.form.shapes[number], sum(map(_word_count, self.form.shapes[:number])))
+        return Operand(self, number, self.form.shapes[number], sum(map(word_count, self.form.shapes[:number])))
 
     @property
     def first_lane(self) -> Value:

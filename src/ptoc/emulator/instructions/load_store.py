@@ -47,9 +47,11 @@ def load_from_memory(op: Op) -> None:
         shadow.begin(warp, scope=scope)
         for lane in set_bits(op.mask):
             place = op.machine.places[lane]
-            shadow.read(warp, lane, place, hosts[lane], size)
+            record = shadow.read(warp, lane, place, hosts[lane], size)
             if scope != Scope.WEAK:
-                releases.observe(warp, lane, shadow.releases_at(warp, place, hosts[lane], size), scope, acquiring)
+                with when(record.address):
+                    record.releases = 1
+                releases.observe(warp, lane, shadow.releases_at(warp, place, hosts[lane], size), acquiring)
     if scope != Scope.WEAK:
         warp.polled = 1
     stored = type.unsigned if type.kind == "f" else type
@@ -80,9 +82,9 @@ def store_to_memory(op: Op) -> None:
             if scope == Scope.WEAK:
                 shadow.write(warp, lane, place, hosts[lane], size, data.address)
             else:
-                record = shadow.write_atomically(warp, lane, place, hosts[lane], size, False)
+                record = shadow.write_atomically(warp, lane, place, hosts[lane], size, False, False)
                 with when(record.address):
-                    record.releases = releases.extend(warp, lane, 0, scope, releasing)
+                    record.releases = releases.extend(warp, lane, 0, releasing)
         copy(hosts[lane], data.address, size)
 
 

@@ -9,13 +9,11 @@ each warp, and yet lanes are ordered only when the program orders them.
 from __future__ import annotations
 
 from ptoc.emulator.machine import heap
-from ptoc.emulator.machine.state import GROUPS_KEPT, Channel, Groups, Warp
+from ptoc.emulator.machine.state import ALL_LANES, GROUPS_KEPT, Channel, Groups, Warp
 from ptoc.emulator.native.control import Variable, below, give, give_if, set_bits, when
 from ptoc.emulator.native.jit import routine
 from ptoc.emulator.native.structs import Array
-from ptoc.emulator.native.values import U32, U64, Number, Value, ballot, copy, fill, maximum, minimum
-
-_PROXY_FENCED = {Channel.PROGRAM: Channel.FENCED_PROGRAM, Channel.COPY: Channel.FENCED_COPY}
+from ptoc.emulator.native.values import U32, U64, Number, Value, ballot, constant, copy, fill, maximum, minimum
 
 
 def entries(warp: Warp, clock: Value, channel: Value | int, agent: Value | int) -> Array:
@@ -62,7 +60,11 @@ def release(warp: Warp, lanes: Value, clock: Value) -> None:
     merge(warp, clock, warp.clock)
     for lane in set_bits(lanes & warp.informed):
         merge(warp, clock, warp.lane_clocks[lane])
-    for channel in below(warp.machine.thread_channels):
+    _publish(warp, lanes, warp.machine.thread_channels, clock)
+
+
+def _publish(warp: Warp, lanes: Value, channels: Value, clock: Value) -> None:
+    for channel in set_bits(channels):
         times = entries(warp, clock, channel, warp.first_thread)
         times.update(lanes, maximum(times.all, done(warp, channel).all))
 
@@ -81,9 +83,9 @@ def _lane_clock(warp: Warp, lane: Value) -> None:
 def acquire(warp: Warp, lanes: Value, clock: Value) -> None:
     """Let these lanes know all that `clock` holds."""
     give_if(warp.machine.checking == 0)
+    warp.frozen_clock = 0
     with when(lanes == warp.live):
         merge(warp, warp.clock, clock)
-        warp.frozen_clock = 0
         give()
     for lane in set_bits(lanes):
         merge(warp, _lane_clock(warp, lane), clock)
@@ -112,28 +114,40 @@ def known_lanes(warp: Warp, lane: Value, channel: Value | int, agent: Value, tim
     return known.value
 
 
-@routine(Warp, U32)
-def fence_proxies(warp: Warp, lanes: Value) -> None:
-    """Whatever these lanes know of is now also ordered before the asynchronous proxy."""
+@routine(Warp, U32, U32, U32)
+def promote(warp: Warp, lanes: Value, plain: Value, fenced: Value) -> None:
+    """A fence: all that these lanes know of one channel, they now know of the channel that counts it as fenced."""
     machine = warp.machine
-    give_if((machine.checking == 0) | (machine.thread_channels <= Channel.FENCED_COPY))
+    give_if((machine.checking == 0) | (machine.thread_channels >> fenced & 1 == 0))
     tick(warp, lanes)
+    warp.frozen_clock = 0
 
-    def promote(target: Value, source: Value) -> None:
-        for plain, fenced in _PROXY_FENCED.items():
-            threads = machine.channel_starts[1]
-            _merge(entries(warp, target, fenced, 0).address, entries(warp, source, plain, 0).address, threads)
+    def lift(target: Value, source: Value) -> None:
+        threads = machine.cluster_blocks * machine.block_warps * 32
+        _merge(entries(warp, target, fenced, 0).address, entries(warp, source, plain, 0).address, threads)
 
-    for plain, fenced in _PROXY_FENCED.items():
-        done(warp, fenced).update(lanes, done(warp, plain).all)
+    done(warp, fenced).update(lanes, done(warp, plain).all)
     for lane in set_bits(lanes & warp.informed):
-        promote(warp.lane_clocks[lane], warp.lane_clocks[lane])
+        lift(warp.lane_clocks[lane], warp.lane_clocks[lane])
     with when(lanes == warp.live):
-        promote(warp.clock, warp.clock)
-        warp.frozen_clock = 0
+        lift(warp.clock, warp.clock)
         give()
     for lane in set_bits(lanes):
-        promote(_lane_clock(warp, lane), warp.clock)
+        lift(_lane_clock(warp, lane), warp.clock)
+
+
+@routine(Warp, U32, result=U64)
+def frozen(warp: Warp, lane: Value) -> None:
+    """A lasting copy of a lane's clock. Apart from `PROGRAM`, it counts its warp's knowledge of itself as the lane's."""
+    own = warp.informed & 1 << lane
+    with when((warp.frozen_clock == 0) | (warp.frozen_for != own)):
+        clock = heap.allocate(warp.machine, warp.machine.clock_bytes)
+        warp.set(frozen_clock=clock, frozen_for=own)
+        assign(warp, clock, warp.clock)
+        with when(own):
+            merge(warp, clock, warp.lane_clocks[lane])
+        _publish(warp, constant(ALL_LANES, U32), warp.machine.thread_channels & ~1, clock)
+    give(warp.frozen_clock)
 
 
 def commit(groups: Groups, end: Number) -> None:

@@ -17,12 +17,10 @@ from ptoc.emulator.native.values import (
     U64,
     Number,
     Value,
-    as_value,
     ballot,
     count_ones,
     flags_of,
     maximum,
-    minimum,
     reduce,
     select,
     trailing_zeros,
@@ -67,7 +65,7 @@ def alike(values: Value, lanes: Value) -> Iterator[tuple[Value, Value]]:
 
 
 def locate(
-    warp: Warp, lanes: Number, places: Value, size: Number, space: Space, use: int, alignment: Number = 0
+    warp: Warp, lanes: Number, places: Value, size: Number, space: Number, use: int, alignment: Number = 0
 ) -> Array:
     """The host address of each lane's access. Every access that the kernel makes passes through here."""
     machine = warp.machine
@@ -76,7 +74,9 @@ def locate(
     return machine.hosts
 
 
-def locate_one(warp: Warp, lane: Value, place: Value, size: Number, space: Space, use: int, alignment: Number) -> Value:
+def locate_one(
+    warp: Warp, lane: Value, place: Value, size: Number, space: Number, use: int, alignment: Number
+) -> Value:
     return locate(warp, 1 << lane, place, size, space, use | Use.UNCOUNTED, alignment)[lane]
 
 
@@ -163,14 +163,3 @@ def _count_conflicts(machine: Machine, lanes: Value, size: Value) -> None:
             demand[number & width - 1] += 1
             worst.value = maximum(worst.value, demand[number & width - 1])
         machine.bank_conflicts += worst.value - 1
-
-
-def granules(host: Value, size: Number) -> Iterator[tuple[Value, Value]]:
-    """The offset and size of each piece of a range that lies within one aligned granule."""
-    total, offset = as_value(size, U32), Variable(0)
-    with forever() as loop:
-        start = offset.value
-        loop.stop_if(start >= total)
-        piece = minimum(total - start, 16 - ((host + start).to(U32) & 15))
-        yield start, piece
-        offset.value = start + piece

@@ -13,7 +13,7 @@ from ptoc.emulator.native.values import BUILDER, U16, U32, U64, Value, ballot, f
 POISON = 0xFF  # a NaN in every float format
 _TURN = 64  # backward jumps
 _QUIET_ROUNDS = 4  # of polling with no change to memory, before other clusters get a chance
-_TIMEOUTS = 2000  # of waits on mbarriers, with no phase ending, that make a deadlock
+_TIMEOUTS = 500  # of waits on mbarriers, with no change to memory, that make a deadlock
 
 
 @routine(Warp)
@@ -69,7 +69,7 @@ def _start_next(cluster: Cluster) -> None:
     fill(cluster.shared, POISON, machine.cluster_blocks * machine.shared_pitch)
     for number in below(cluster.mbarrier_count):
         Array(U16, cluster.mbarrier_numbers)[cluster.mbarriers[number].offset // 8] = 0
-    cluster.set(mbarrier_count=0, acquires=0, timing_out=0, timeouts=0)
+    cluster.set(mbarrier_count=0, acquires=0, unfenced=0, has_fenced=0, timing_out=0, timeouts=0)
     shadow.forget_shared(cluster)
     clock_bytes = cluster.clock_length * 4
     fill(cluster.arrivals, 0, clock_bytes)
@@ -90,8 +90,9 @@ def _start_next(cluster: Cluster) -> None:
 
 
 def _start_warp(machine: Machine, warp: Warp) -> None:
-    fresh = vars(Warp)["live"].offset
-    fill(warp.address + fresh, 0, Warp.SIZE - fresh)
+    fresh = warp.address_of("live")
+    fill(fresh, 0, warp[1].address - fresh)
+    fill(warp.register_uses.address, 0, machine.register_use_bytes)
     warp.live = ballot(warp.number * 32 + lane_numbers() < machine.block_threads)
     fill(warp.local, POISON, machine.local_bytes * 32)
     warp.wgmma_groups.count = 0
@@ -122,7 +123,7 @@ def _run(cluster: Cluster) -> None:
         idle_rounds.value = select(moved.value != 0, 0, idle_rounds.value + 1)
         give_if((idle_rounds.value > 2) | (cluster.timeouts > _TIMEOUTS) & (idle_rounds.value > 0), Status.STUCK)
         cluster.timing_out = idle_rounds.value == 2
-        cluster.timeouts += cluster.timing_out
+        cluster.timeouts = select(machine.changes == changes, cluster.timeouts + cluster.timing_out, 0)
         quiet = (polled.value != 0) & (machine.changes == changes)
         quiet_rounds.value = select(quiet, quiet_rounds.value + 1, 0)
         give_if((quiet_rounds.value >= _QUIET_ROUNDS) & (cluster.live_warps != 0), Status.SPINNING)

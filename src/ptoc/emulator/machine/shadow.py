@@ -22,6 +22,7 @@ from ptoc.emulator.native.values import (
     U32,
     U64,
     Value,
+    ballot,
     copy,
     load,
     minimum,
@@ -40,9 +41,11 @@ def begin(
     scope: Scope = Scope.WEAK,
     agent: Value | None = None,
     time: Value | None = None,
+    async_proxy: bool = False,
 ) -> None:
     """Say what kind of access the following calls of `read` and `write` make."""
     access = warp.machine.access.set(channel=channel, scope=scope, pc=warp.current, cluster=warp.cluster.number)
+    warp.machine.async_proxy = async_proxy
     access.set(agent=warp.first_thread if agent is None else agent, time=warp.time if time is None else time)
 
 
@@ -95,17 +98,31 @@ def _mutually_atomic(warp: Warp, earlier: Access) -> Value:
 
 
 def _check(
-    warp: Warp, lane: Value, place: Value, earlier: Access, shared_bytes: Value, writes: bool, wrote: bool
+    warp: Warp, lane: Value, place: Value, cell: Cell, earlier: Access, shared_bytes: Value, writes: bool, wrote: bool
 ) -> None:
     lanes = _unordered(warp, lane, earlier)
     with when(lanes):
-        _insist_on_order(warp, lane, place & -16 | trailing_zeros(shared_bytes), earlier, lanes, writes + 2 * wrote)
+        _insist_on_order(
+            warp, lane, place & -16 | trailing_zeros(shared_bytes), cell, earlier, lanes, writes + 2 * wrote
+        )
 
 
-@routine(Warp, U32, U64, Access, U32, U32)
-def _insist_on_order(warp: Warp, lane: Value, place: Value, earlier: Access, lanes: Value, verbs: Value) -> None:
+@routine(Warp, U32, U64, Cell)
+def _has_observed(warp: Warp, lane: Value, place: Value, cell: Cell) -> None:
+    """Whether a lane follows an atomic read of this byte that no atomic write has followed: it saw them all."""
+    for read in _walk(warp.machine, cell, _READS):
+        with when((read.releases != 0) & (read.bytes >> (place & 15) & 1 != 0)):
+            give_if(_unordered(warp, lane, read) != read.lanes, 1)
+
+
+@routine(Warp, U32, U64, Cell, Access, U32, U32)
+def _insist_on_order(
+    warp: Warp, lane: Value, place: Value, cell: Cell, earlier: Access, lanes: Value, verbs: Value
+) -> None:
     """Fail, unless atomics and fences give the order that barriers do not."""
     give_if(_mutually_atomic(warp, earlier))
+    with when((earlier.scope != Scope.WEAK) & (verbs & 2 != 0)):
+        give_if(_has_observed(warp, lane, place, cell))
     for other in set_bits(lanes):
         with when(releases.orders(warp, lane, earlier, other) == 0):
             _blame(warp, earlier, other)
@@ -135,13 +152,9 @@ def _in_flight(warp: Warp, earlier: Access, lane: Value) -> Value:
     return result.value
 
 
-def _through_async_proxy(access: Access) -> Value:
-    return (access.channel >= Channel.BULK_READ) & (access.channel != Channel.LDMATRIX)
-
-
 @routine(Warp, U32, U64, Access, U32)
 def _insist_on_proxy_fence(warp: Warp, lane: Value, place: Value, earlier: Access, verbs: Value) -> None:
-    channel = earlier.channel.to(U32) + Channel.FENCED_PROGRAM
+    channel = earlier.channel.to(U32) + Channel.PROXY_PROGRAM
     fenced = clocks.known_lanes(warp, lane, channel, earlier.agent.to(U32), earlier.time)
     lanes = earlier.lanes & ~fenced & ~_unordered(warp, lane, earlier)
     with when(lanes):
@@ -152,7 +165,7 @@ def _insist_on_proxy_fence(warp: Warp, lane: Value, place: Value, earlier: Acces
 
 def _check_proxy(warp: Warp, lane: Value, place: Value, earlier: Access, writes: bool) -> None:
     machine = warp.machine
-    with when(_through_async_proxy(machine.access) & (earlier.channel <= Channel.COPY)):
+    with when(machine.async_proxy), when((earlier.channel <= Channel.COPY) & (earlier.cluster == warp.cluster.number)):
         _insist_on_proxy_fence(warp, lane, place, earlier, writes + 2)
 
 
@@ -201,19 +214,18 @@ def _atomics_limit(machine: Machine) -> Value:
     return select(machine.access.scope == Scope.WEAK, -1, _GLANCE)
 
 
-@routine(Warp, U32, U64, U64, U32)
+@routine(Warp, U32, U64, U64, U32, result=Access)
 def read(warp: Warp, lane: Value, place: Value, host: Value, size: Value) -> None:
-    """A lane reads bytes of one granule."""
+    """A lane reads bytes of one granule. Gives its record, or null."""
     machine, cell, bytes = warp.machine, cell_of(warp, place, host), bytes_of(host, size)
     give_if(cell.address == 0)
     for which, limit in (_WRITES, None), (_ATOMICS, _atomics_limit(machine)):
         for earlier in _walk(machine, cell, which, limit):
             with when(earlier.bytes & bytes):
-                _check(warp, lane, place, earlier, earlier.bytes & bytes, writes=False, wrote=True)
-                with when(earlier.cluster == warp.cluster.number):
-                    _check_proxy(warp, lane, place, earlier, writes=False)
+                _check(warp, lane, place, cell, earlier, earlier.bytes & bytes, writes=False, wrote=True)
+                _check_proxy(warp, lane, place, earlier, writes=False)
     _suspect_unwritten(warp, lane, place, cell, bytes)
-    _record(warp, lane, cell, _READS, bytes)
+    give(_record(warp, lane, cell, _READS, bytes).address)
 
 
 @routine(U64, U64, U32)
@@ -238,22 +250,31 @@ def write(warp: Warp, lane: Value, place: Value, host: Value, size: Value, data:
                         harmless.value = _differs(host, data, overlap) == 0
                     with when(harmless.value == 0):
                         first = place & -16 | trailing_zeros(overlap)
-                        _insist_on_order(warp, lane, first, earlier, lanes, 1 + 2 * (which != _READS))
+                        _insist_on_order(warp, lane, first, cell, earlier, lanes, 1 + 2 * (which != _READS))
                 with when(harmless.value == 0):
+                    if which == _WRITES:
+                        _check_proxy(warp, lane, place, earlier, writes=True)
                     earlier.bytes &= ~bytes
     cell.initialised |= bytes
     _record(warp, lane, cell, _WRITES, bytes)
 
 
-@routine(Warp, U32, U64, U64, U32, U32, result=Access)
-def write_atomically(warp: Warp, lane: Value, place: Value, host: Value, size: Value, reads: Value) -> None:
-    """A lane makes a write that is not weak. Gives its record, or null."""
+@routine(Warp, U32, U64, U64, U32, U32, U32, result=Access)
+def write_atomically(
+    warp: Warp, lane: Value, place: Value, host: Value, size: Value, reads: Value, observes: Value
+) -> None:
+    """A lane writes atomically. It `observes` if the thread gets to see the old value. Gives its record, or null."""
     machine, cell, bytes = warp.machine, cell_of(warp, place, host), bytes_of(host, size)
     give_if(cell.address == 0)
-    for which, limit in (_WRITES, None), (_READS, None), (_ATOMICS, _atomics_limit(machine)):
+    for which, limit in (_WRITES, None), (_READS, None), (_ATOMICS, select(observes != 0, -1, _atomics_limit(machine))):
         for earlier in _walk(machine, cell, which, limit):
             with when(earlier.bytes & bytes):
-                _check(warp, lane, place, earlier, earlier.bytes & bytes, writes=True, wrote=which != _READS)
+                _check(warp, lane, place, cell, earlier, earlier.bytes & bytes, writes=True, wrote=which != _READS)
+                if which == _READS:
+                    earlier.releases = 0
+                elif which == _ATOMICS:  # what follows this access follows those that it saw
+                    with when((observes != 0) & (earlier.scope != Scope.WEAK)):
+                        earlier.bytes &= ~bytes
     with when(reads):
         _suspect_unwritten(warp, lane, place, cell, bytes)
     cell.initialised |= bytes
@@ -283,4 +304,15 @@ def forget_shared(cluster: Cluster) -> None:
 @routine(Warp)
 def end_block(warp: Warp) -> None:
     """A block's shared memory goes with it, so its end must follow what other blocks did there."""
-    give_if(warp.block.visited == 0)
+    machine, block = warp.machine, warp.block
+    give_if(block.visited == 0)
+    for offset in below(machine.shared_end, 16):
+        place = offset.to(U64) + addresses.window_start(addresses.SHARED)
+        for which in _WRITES, _READS, _ATOMICS:
+            for earlier in _walk(machine, cell_of(warp, place, block.shared + offset), which):
+                known = ballot(clocks.entries(warp, block.exits, earlier.channel, earlier.agent).all > earlier.time)
+                visitor = earlier.thread // (machine.block_warps * 32) != block.rank
+                with when(visitor & (earlier.lanes & ~known != 0)):
+                    _blame(warp, earlier, trailing_zeros(earlier.lanes & ~known))
+                    template = "ends its block, and nothing orders that after {other} {accessed} {place}"
+                    fail(warp, 0, "race", template, place + trailing_zeros(earlier.bytes), 2 * (which != _READS))

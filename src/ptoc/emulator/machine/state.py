@@ -11,8 +11,7 @@ ALL_LANES = 0xFFFFFFFF
 BARRIERS = 16
 MBARRIERS = 1024  # in a cluster
 GROUPS_KEPT = 64  # of a thread's committed groups; waiting for an older one waits for the oldest kept
-WITNESSES = 256
-TENSOR_MAP_MARK = 0x70616D74
+WITNESSES = 1 << 20
 
 
 def lane_numbers() -> Value:
@@ -25,15 +24,17 @@ class Channel(IntEnum):
     # One agent for each thread.
     PROGRAM = 0  # its own loads and stores
     COPY = 1  # cp.async
-    FENCED_PROGRAM = 2  # those two again, as far as a proxy fence has followed them
-    FENCED_COPY = 3
-    BULK_READ = 4  # the source of a copy in a bulk group
-    BULK_WRITE = 5  # and its destination
+    PROXY_PROGRAM = 2  # those two again, as far as a proxy fence has followed them
+    PROXY_COPY = 3
+    FENCED_NEAR = 4  # the first again, as far as any memory fence has followed it
+    FENCED_FAR = 5  # or one for the whole GPU
+    BULK_READ = 6  # the source of a copy in a bulk group
+    BULK_WRITE = 7  # and its destination
     # One agent for each warp.
-    LDMATRIX = 6
-    WGMMA = 7
+    LDMATRIX = 8
+    WGMMA = 9
     # One agent for each mbarrier: the copies that signal it.
-    MBARRIER = 8
+    MBARRIER = 10
 
 
 THREAD_CHANNELS = Channel.LDMATRIX
@@ -84,9 +85,9 @@ class Descriptor(Struct):
     strides = Field(U64, 5)  # in bytes; the first is not used
     box = Field(U16, 5)
     last_axis = Field(U8)
-    element_type = Field(U8)  # a CUtensorMapDataType
+    element_type = Field(U8)  # an index in `ELEMENT_TYPES`
     swizzle = Field(U8)  # in bytes
-    mark = Field(U32)  # tells a map from other bytes
+    unsupported = Field(U8)  # tensormap.replace has asked for something that the emulator lacks
 
 
 class Cell(Struct):
@@ -106,7 +107,7 @@ class Access(Struct):
     pc = Field(U32)
     lanes = Field(U32)  # a bit for each agent from `agent` on
     cluster = Field(U32)
-    releases = Field(U32)  # heap index of the last `Release` that a reader of this write observes
+    releases = Field(U32)  # of an atomic write, its latest `Release`; of an atomic read, 1 until the next such write
     bytes = Field(U16)
     thread = Field(U16)  # in the cluster, for bit 0 of `lanes`
     agent = Field(U16)
@@ -114,43 +115,47 @@ class Access(Struct):
     scope = Field(U8)
 
 
-class View(Struct):
-    """What the lanes of a warp knew at a fence or a releasing write."""
-
-    clock = Field(U64)  # a copy, or one shared with earlier views while it has not changed
-    acquires = Link("Acquire")  # the cluster's, until then
-    cluster = Field(U32)
-    thread = Field(U32)
-    done = Field(U32, THREAD_CHANNELS)
-
-
 class Release(Struct):
-    """One write of a release sequence."""
+    """An atomic write that passes on what its thread knew. Links are heap indices."""
 
-    view = Link("View")
-    previous = Field(U32)  # heap index
-    scope = Field(U32)
-    visited = Field(U64)
+    clock = Field(U64)  # a copy, shared with the warp's other releases while it has not changed
+    previous = Field(U32)  # in the release sequence
+    acquires = Field(U32)  # the cluster's latest, at the time
+    cluster = Field(U32)
+    time = Field(U32)  # 0 if the write is relaxed, and so passes on only what fences have followed
+    visited = Field(U32)  # by which search
+    thread = Field(U32)
 
 
 class Acquire(Struct):
-    """A thread's reading of a release sequence."""
+    """A thread's reading of a release sequence. Links are heap indices."""
 
-    previous = Link("Acquire")  # in the cluster
-    unfenced = Link("Acquire")  # the thread's previous one that waits for a fence
-    visited = Field(U64)
-    release = Field(U32)  # heap index
-    thread = Field(U32)
-    time = Field(U32)  # all ones until the fence
-    scope = Field(U32)
+    previous = Field(U32)  # in the cluster
+    next = Field(U32)  # among those that await a fence
+    queued = Field(U32)  # the next to search
+    release = Field(U32)
+    cluster = Field(U32)
+    time = Field(U32)
+    visited = Field(U32)
+    thread = Field(U16)
+    reach = Field(U16)  # a `Scope`; a relaxed read has none until a fence follows
 
 
 class Witness(Struct):
-    """A view that was reached from an acquire, remembered because the next question is usually much the same."""
+    """A cluster's release that a search reached, and from which acquire. The next question is usually the same."""
 
-    view = Link("View")
-    acquire = Link("Acquire")
-    asker = Field(U32)  # the cluster, plus 1
+    release = Field(U32)
+    acquire = Field(U32)
+    search = Field(U32)
+
+
+class RegisterUse(Struct):
+    """How wgmma last used a register."""
+
+    busy_until = Field(U32)  # this many of the warp's wgmmas are done
+    pc = Field(U32)
+    accumulates = Field(U32)
+    touched = Field(U32)  # by another instruction, since
 
 
 class Groups(Struct):
@@ -170,6 +175,7 @@ class Warp(Struct):
     number = Field(U32)  # in the block
     first_thread = Field(U32)  # in the cluster
     tid = Field(U32, 96)
+    register_uses = Link("RegisterUse")  # one for each 128 bytes of registers
     lane_clocks = Field(U64, 32)  # what single lanes know besides
     copy_groups = Inline(Groups, 32)
     bulk_groups = Inline(Groups, 32)
@@ -192,11 +198,9 @@ class Warp(Struct):
     done = Field(U32, 32 * THREAD_CHANNELS)  # what each lane knows of its own channels
     informed = Field(U32)  # lanes whose entry in `lane_clocks` is in use
     fenced = Field(U32)  # lanes that have run a fence
-    frozen_clock = Field(U64)  # a copy of `clock` for views, or null
-    fence_views = Field(U64, 32)
-    fence_scopes = Field(U32, 32)
-    unfenced = Field(U64, 32)
-    last_acquired = Field(U64, 32)
+    frozen_clock = Field(U64)  # a copy for releases, or null if it is out of date
+    frozen_for = Field(U32)  # the lane whose own clock it includes, as a mask
+    last_acquires = Field(U32, 32)
     wgmmas_issued = Field(U32)
     wgmmas_done = Field(U32)
     wgmma_fences = Field(U32)
@@ -248,14 +252,16 @@ class Cluster(Struct):
     mbarrier_numbers = Field(U64)  # a u16 for each 8 bytes of shared memory: a number plus 1
     arrivals = Field(U64)  # clocks of the cluster's barrier
     completed = Field(U64)
-    acquires = Link("Acquire")
+    acquires = Field(U32)  # heap indices of the latest `Acquire`,
+    unfenced = Field(U32)  # and of the latest that awaits a fence
+    has_fenced = Field(U32)
     number = Field(U32)
     id = Field(U32, 3)
     live_warps = Field(U32)
     mbarrier_count = Field(U32)
     clock_length = Field(U32)  # entries in use, a multiple of 32
     timing_out = Field(U32)  # nothing else can run, so waits on mbarriers give up
-    timeouts = Field(U32)  # since a phase last ended
+    timeouts = Field(U32)  # since memory last changed
 
 
 class Finding(Struct):
@@ -287,6 +293,7 @@ class Machine(Struct):
     shared_pitch = Field(U32)
     dynamic_shared_bytes = Field(U32)
     local_bytes = Field(U32)
+    register_use_bytes = Field(U32)
     clusters = Field(U64)
     clusters_started = Field(U64)
     pause_at = Field(U64)
@@ -302,18 +309,19 @@ class Machine(Struct):
     places = Field(U64, 32)  # generic addresses
     hosts = Field(U64, 32)
     access = Inline(Access)
+    async_proxy = Field(U32)
     # The checker.
     heap = Field(U64)
     heap_top = Field(U64)
     heap_end = Field(U64)
     free_accesses = Field(U32)
     random = Field(U32)
-    thread_channels = Field(U32)  # how many the kernel needs
+    thread_channels = Field(U32)  # a bit for each that the kernel needs
     channel_starts = Field(U32, len(Channel))
     clock_bytes = Field(U32)
     spare_clock = Field(U64)
-    searches = Field(U64)
-    witnesses = Inline(Witness, WITNESSES)
+    searches = Field(U32)
+    witnesses = Link("Witness")  # by cluster, modulo their number
     finding = Inline(Finding)
     suspicion = Inline(Finding)  # a read of unwritten memory, which a race found later would explain better
     escape = Field(U64, 64)  # a jmp_buf

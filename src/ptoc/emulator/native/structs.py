@@ -115,6 +115,9 @@ class Struct:
     def __getitem__(self, index: Value | int) -> Self:
         return type(self)(_advance(self.address, index, self.SIZE))
 
+    def address_of(self, field: str) -> Any:
+        return self.address + vars(type(self))[field].offset
+
     def set(self, **fields: Any) -> Self:
         for name, value in fields.items():
             vars(type(self))[name].__set__(self, value)

@@ -94,7 +94,8 @@ class Value:
     __lshift__ = _arithmetic("shl")
     __rshift__ = _arithmetic("lshr", "ashr")
     __rsub__, __rtruediv__ = _reflected(__sub__), _reflected(__truediv__)
-    __rfloordiv__, __rlshift__ = _reflected(__floordiv__), _reflected(__lshift__)
+    __rfloordiv__ = _reflected(__floordiv__)
+    __rlshift__, __rrshift__ = _reflected(__lshift__), _reflected(__rshift__)
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
 
