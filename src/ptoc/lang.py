@@ -11,38 +11,47 @@ import numpy as np
 
 from ptoc.errors import Error
 from ptoc.frontend.python import tile as _tile
-from ptoc.frontend.python.array import Array, atomic
-from ptoc.frontend.python.builtins import Unrolled
+from ptoc.frontend.python.array import Array, atomic, load, store
+from ptoc.frontend.python.builtins import Unrolled, cdiv
 from ptoc.frontend.python.semantics import elementwise, promotion, reductions, shapes
+from ptoc.frontend.python.static import static
 from ptoc.frontend.python.tile import Tile, apply, as_dtype, as_shape, as_tile, integer, integers, operand
 from ptoc.frontend.python.trace import current
+from ptoc.isa.dtypes import (
+    DType,
+    bf16,
+    boolean,
+    e2m1,
+    e4m3,
+    e5m2,
+    e8m0,
+    f16,
+    f32,
+    f64,
+    i4,
+    i8,
+    i16,
+    i32,
+    i64,
+    tf32,
+    u4,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 
-from ptoc.isa.dtypes import f32  # isort: skip
-from ptoc.isa.dtypes import i64  # isort: skip
-
-__all__ = [
-    *("Array", "DType", "Tile", "const", "static", "unroll", "block_id", "grid_size", "cdiv", "inf", "nan", "pi"),
-    *("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1", "boolean"),
-    *("i64", "i32", "i16", "i8", "i4", "u64", "u32", "u16", "u8", "u4"),
-    *("load", "store", "atomic_add", "atomic_min", "atomic_max", "atomic_and", "atomic_or", "atomic_xor"),
-    *(
-        "atomic_exch",
-        "atomic_cas",
-        "zeros",
-        "ones",
-        "full",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-        "arange",
-        "asarray",
-    ),
-    *("where", "maximum", "minimum", "clip", "abs", "fma", "power", "isnan", "isinf", "isfinite", "sigmoid"),
-    *("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "rint"),
-    *("bitcast", "split_bits", "broadcast_to", "reshape", "transpose", "expand_dims", "concatenate", "stack", "split"),
-    *("take", "take_along_axis", "matmul", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all"),
-    *("cumsum", "cumprod", "topk", "sort", "argsort"),
-]
+__all__ = [  # noqa: RUF022
+    "Array", "DType", "Tile", "const", "static", "unroll", "block_id", "grid_size", "cdiv", "inf", "nan", "pi", "f64",
+    "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1", "boolean", "i64", "i32", "i16", "i8", "i4", "u64",
+    "u32", "u16", "u8", "u4", "load", "store", "atomic_add", "atomic_min", "atomic_max", "atomic_and", "atomic_or",
+    "atomic_xor", "atomic_exch", "atomic_cas", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like",
+    "arange", "asarray", "where", "maximum", "minimum", "clip", "abs", "fma", "power", "isnan", "isinf", "isfinite",
+    "sigmoid", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "rint",
+    "bitcast", "split_bits", "broadcast_to", "reshape", "transpose", "expand_dims", "concatenate", "stack", "split",
+    "take", "take_along_axis", "matmul", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all",
+    "cumsum", "cumprod", "topk", "sort", "argsort",
+]  # fmt: skip
 
 const: TypeAlias = Annotated[Any, "const"]  # marks a parameter whose value is known at compile time
 inf, nan, pi = math.inf, math.nan, math.pi
