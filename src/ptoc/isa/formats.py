@@ -148,7 +148,7 @@ def encode(numbers: np.ndarray, dtype: DType) -> np.ndarray:
     return np.where(invalid, bits.dtype.type(form.nan or 0), bits) if invalid.any() else np.asarray(bits)
 
 
-def wrap(integers: np.ndarray, dtype: DType) -> np.ndarray:
+def wrap(integers: Any, dtype: DType) -> np.ndarray:
     """The low bits of integers, as numbers of an integer type."""
     numbers = np.asarray(integers).astype(number_type(dtype), copy=False)
     if dtype.bits > 4:

@@ -69,7 +69,7 @@ def _goes_outward(odd: np.ndarray, fraction: np.ndarray, negative: np.ndarray, m
     if mode in ("RNE", "RNA", "RHB"):
         tie = odd if mode == "RNE" else ~negative if mode == "RHB" else True
         return (fraction > 0.5) | (fraction == 0.5) & tie
-    return (fraction > 0) & {"RTZ": np.False_, "RTM": negative, "RTP": ~negative, "RTO": ~odd}[mode]
+    return (fraction > 0) & {"RTZ": np.asarray(False), "RTM": negative, "RTP": ~negative, "RTO": ~odd}[mode]
 
 
 def _step_exponent(x: np.ndarray, dtype: DType) -> np.ndarray:

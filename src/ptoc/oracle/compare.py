@@ -23,11 +23,9 @@ def compare(
     dtype = dtypes.u8 if dtype.bits == 4 else dtype
     actual, expected = (array.view(dtype.host) for array in (actual, expected))
     got, wanted = formats.to_numbers(actual, dtype), formats.to_numbers(expected, dtype)
-    if not (strict and dtype.is_float):
-        return _judge(name, got, wanted, bound, "the oracle")
     largest = _judge(name, got, wanted, bound, "the oracle")
     got_bits, wanted_bits = formats.to_bits(actual, dtype), formats.to_bits(expected, dtype)
-    if (wrong := (got_bits != wanted_bits) & (bound == 0)).any():
+    if strict and dtype.is_float and (wrong := (got_bits != wanted_bits) & (bound == 0)).any():
         at = _first(wrong)
         raise Mismatch(
             f"{_element(name, at)} is {got[at]} with bits {got_bits[at]:#x}, but the oracle gives {wanted[at]} with "
@@ -46,8 +44,9 @@ def compare_with_reference(name: str, actual: np.ndarray, reference: Any, bound:
     if wanted.dtype.kind not in "iub" or dtype.is_float:
         wanted = wanted.astype(np.float64)
     if dtype.is_float:
-        wanted = np.where(got == rounding.round_float(wanted, dtype), got, wanted) if not np.any(bound) else wanted
-        wanted = np.where(np.abs(wanted) > formats.FORMATS[dtype].largest, rounding.round_float(wanted, dtype), wanted)
+        # An exact result, or one that overflows, is right if it is the reference's, rounded.
+        is_rounded = (bound == 0) | (np.abs(wanted) > formats.FORMATS[dtype].largest)
+        wanted = np.where(is_rounded, rounding.round_float(wanted, dtype), wanted)
     return _judge(name, got, wanted, 2 * bound, "the reference")
 
 

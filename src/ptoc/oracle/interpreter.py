@@ -62,7 +62,7 @@ class Interpreter:
             if step is None and op.name not in ELEMENTWISE:
                 raise InternalError(f"the interpreter cannot run {op.name}")
             try:
-                results = (step or self.map)(op, *[tiles[value] for value in op.operands])
+                results: Any = (step or self.map)(op, *[tiles[value] for value in op.operands])
             except ZeroDivisionError:
                 raise self.fault("this divides an integer by zero", op) from None
             except BadAddress as error:
@@ -85,7 +85,7 @@ class Interpreter:
             value = value.shape[axis] * (2 if name in self.arrays and self.arrays[name].packed_axis == axis else 1)
         elif part == "stride":
             value = value.strides[axis]
-        return Tile.of(value, op.result.dtype)
+        return self.numerics.literal(value, op.result.dtype)
 
     def _block_id(self, op: Op) -> Tile:
         return Tile.of(self.block_id[op.attrs["axis"]], i64)
@@ -95,7 +95,7 @@ class Interpreter:
 
     def _const(self, op: Op) -> Tile:
         if op not in self.constants:
-            self.constants[op] = self._broadcast(op, Tile.of(op.attrs["value"], op.result.dtype))
+            self.constants[op] = self._broadcast(op, self.numerics.literal(op.attrs["value"], op.result.dtype))
         return self.constants[op]
 
     def _iota(self, op: Op) -> Tile:

@@ -80,11 +80,18 @@ def of_conversion(ends: Ends, source: DType, target: DType, mode: str | None, sa
     unknown = is_unknown(ends) if source.is_float else np.False_
     if target is dtypes.boolean:
         unknown = unknown | _straddles_zero(ends)
-    elif target.is_integer and not saturate:
+    elif target.is_float:
+        unknown = unknown | overflows_both_ways(ends, low)
+    elif not saturate:
         mode = mode or rounding.default_mode(source, target)
         least, greatest = (rounding.round_whole(end * 1.0, mode) for end in ends)
         unknown = unknown | (ends[0] < ends[1]) & ~fits((least, greatest), target)
     return Interval(low, high, unknown)
+
+
+def overflows_both_ways(ends: Ends, rounded: np.ndarray) -> np.ndarray:
+    """In a type without infinities both ends may become NaN, although numbers between them do not."""
+    return np.isnan(rounded) & (ends[0] < 1) & (ends[1] > 1)
 
 
 def fits(ends: Ends, dtype: DType) -> np.ndarray:
@@ -102,4 +109,4 @@ def _any_undecided(operands: Sequence[Ends]) -> Any:
 
 
 def _any_unknown(operands: Sequence[Ends]) -> Any:
-    return reduce(np.logical_or, (is_unknown(ends) for ends in operands if ends[0] is not ends[1]), np.False_)
+    return reduce(np.logical_or, (ends[0] is not ends[1] and is_unknown(ends) for ends in operands))

@@ -19,7 +19,7 @@ from ptoc.isa.dtypes import DType
 from ptoc.oracle import sums
 from ptoc.oracle.accuracy import LEAST_NORMAL_F32
 from ptoc.oracle.numerics import Numerics
-from ptoc.oracle.tiles import Tile, move
+from ptoc.oracle.tiles import Tile, choose, move
 
 _TAGS = {dtype: tag for tag, dtype in enumerate(dtypes.ALL, 1)}
 
@@ -49,7 +49,7 @@ class _Region:
         length = self.end - self.start
         if name not in self._planes:
             if name == "data":
-                self._planes[name] = np.frombuffer((ctypes.c_uint8 * length).from_address(self.start), np.uint8)
+                self._planes[name] = np.asarray(memoryview((ctypes.c_uint8 * length).from_address(self.start)))
             else:
                 self._planes[name] = np.zeros(length, np.uint8)
         return np.ndarray((length - size + 1,), f"u{size}", self._planes[name], strides=(1,))
@@ -173,7 +173,7 @@ class Memory:
                     new = self._in_any_order(addresses[lanes], current, operand, new)
             self._scatter(addresses[lanes], new)
         contested = np.isin(addresses, addresses[turns > 0]) | (not alone)
-        result = move(lambda a, b: np.where(contested, a, b), Tile(dtype, old), before).unknown_where(contested)
+        result = choose(contested, Tile(dtype, old), before).unknown_where(contested)
 
         def spread(plane: np.ndarray) -> np.ndarray:
             full = np.zeros(mask.shape, plane.dtype)
@@ -187,7 +187,7 @@ class Memory:
     ) -> Tile:
         """Whoever exchanges an element after another update might as well have come before it."""
         swaps = True if expected is None else current.bits == expected.bits
-        new = move(lambda a, b: np.where(swaps, a, b), operand, current)
+        new = choose(swaps, operand, current)
         disputed = (self._count(addresses, current.dtype, "count", 1.0) > 1) & (turn > 0 or not alone)
         return new.unknown_where(disputed if expected is None else disputed | current.undecided | expected.undecided)
 
@@ -285,7 +285,7 @@ class Memory:
 
     def _addresses(self, name: str) -> np.ndarray:
         array = self.arrays[name]
-        steps = (index * stride for index, stride in zip(np.indices(array.shape, sparse=True), array.strides))
+        steps = np.ix_(*(np.arange(extent) * stride for extent, stride in zip(array.shape, array.strides)))
         return np.asarray(sum(steps, np.int64(self.address(name))))
 
 

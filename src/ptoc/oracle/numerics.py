@@ -5,6 +5,7 @@ Operands broadcast as numpy's do. An integer division by zero raises ZeroDivisio
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from ptoc.options import Options
 from ptoc.oracle import intervals, sums
 from ptoc.oracle.accuracy import LEAST_NORMAL_F32, Accuracy, accuracy
 from ptoc.oracle.intervals import Interval
-from ptoc.oracle.tiles import Ends, Tile, is_unknown, move
+from ptoc.oracle.tiles import Ends, Tile, choose, is_unknown, move
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Numerics:
         self.options = options
         self.covers_unrounded = isinstance(options, _ReferenceOptions)
 
+    def literal(self, number: Any, dtype: DType) -> Tile:
+        """A constant or a scalar argument. A reference may have it unrounded, unless it is a short binary fraction."""
+        tile = Tile.of(number, dtype)
+        if self.covers_unrounded and dtype.is_float and math.isfinite(number) and number * 256 % 1:
+            nudge = abs(tile.numbers) * 2.0**-50
+            return self._round(tile, Interval(tile.numbers - nudge, tile.numbers + nudge))
+        return tile
+
     # Elementwise
 
     @np.errstate(all="ignore")
@@ -51,11 +60,13 @@ class Numerics:
             return result
         ends = [x.ends for x in operands]
         if compares:
-            return result.within(*intervals.of_comparison(name, dtype, ends))
+            low, high, unknown = intervals.of_comparison(name, dtype, ends)
+            same = name in ("eq", "ne") and _is_own_extreme(*operands) | _is_own_extreme(*operands[::-1])
+            return result.within(np.where(same, data, low), np.where(same, data, high), unknown & ~np.asarray(same))
         return result.within(*intervals.of_integer(name, dtype, ends, result.numbers))
 
     def select(self, condition: Tile, a: Tile, b: Tile) -> Tile:
-        result = move(lambda a, b: np.where(condition.data, a, b), a, b)
+        result = choose(condition.data, a, b)
         if condition.is_exact:
             return result
         either, (a_ends, b_ends), (low, high) = condition.undecided, (a.ends, b.ends), result.ends
@@ -83,8 +94,9 @@ class Numerics:
             top = (formats.FORMATS[x.dtype].sign_bit or 7) if x.dtype.is_float else dtype.bits - 1
             unordered = ((first ^ second) >> top != 0) | x.undecided & (dtypes.hif8 in (x.dtype, dtype))
             ends = intervals.corners(lambda bits: formats.decode(bits, dtype), [(first, second)])
-            result = result.within(*ends, unordered)
-        return result.unknown_where(self._has_loose_bits(x)) if not dtype.is_float else result
+            result = result.within(*ends, unknown=unordered)
+        result = result if dtype.is_float else result.unknown_where(self._has_loose_bits(x))
+        return replace(result, clear_winner=x.clear_winner)
 
     def split_bits(self, x: Tile, dtype: DType) -> Tile:
         result = Tile(dtype, arithmetic.split_bits(x.data, x.dtype, dtype))
@@ -130,8 +142,7 @@ class Numerics:
         result = Tile.of(np.argmax(x.bits == best.bits, axis, keepdims=True) * (best.numbers == best.numbers), dtype)
         if x.is_exact:
             return result
-        (low, high), (least, greatest) = x.ends, best.ends
-        contends = high >= least if kind == "max" else low <= greatest
+        contends = _contenders(kind, x, best)
         first = np.argmax(contends, axis, keepdims=True)
         last = x.shape[axis] - 1 - np.argmax(np.flip(contends, axis), axis, keepdims=True)
         disputed = (contends & x.undecided).any(axis, keepdims=True)
@@ -164,7 +175,10 @@ class Numerics:
             unknown &= ~intervals.fits((fold(np.add, ends[0] * 1.0), fold(np.add, ends[1] * 1.0)), dtype)
         else:
             return result.unknown_where(unknown)
-        return result.within(ordered(kind, dtype, ends[0], axis), ordered(kind, dtype, ends[1], axis), unknown)
+        result = result.within(ordered(kind, dtype, ends[0], axis), ordered(kind, dtype, ends[1], axis), unknown)
+        if kind in ("min", "max") and not running:
+            result.clear_winner = (_contenders(kind, x, result).sum(axis, keepdims=True) == 1) & ~unknown
+        return result
 
     def _step_by_step(self, kind: str, x: Tile, axis: int, running: bool) -> Tile:
         steps: list[Tile] = []
@@ -192,7 +206,7 @@ class Numerics:
         if name == "neg":
             return replace(result, open_terms=operands[0].open_terms, open_product=operands[0].open_product)
         if name == "mul" and not self.options.strict:
-            return replace(result, open_product=not _multiplies_exactly(*operands, result))
+            return replace(result, open_product=not _multiplies_exactly(operands[0], operands[1], result))
         return result
 
     def _approximate(self, name: str, dtype: DType, operands: list[Ends], approximation: Accuracy) -> Interval:
@@ -211,11 +225,12 @@ class Numerics:
         """Rounding is monotonic, so a correct result lies between the rounded ends."""
         low, high, unknown = interval
         if not self.covers_unrounded:
-            return result.within(*(rounding.round_float(end, result.dtype) for end in (low, high)), unknown)
-        if result.dtype is dtypes.f64:  # the ends were rounded as they were computed
+            low, high = rounding.round_float(low, result.dtype), rounding.round_float(high, result.dtype)
+        elif result.dtype is dtypes.f64:  # the ends were rounded as they were computed
             low, high = (np.where(np.isinf(x), x, np.nextafter(x, to)) for x, to in ((low, -np.inf), (high, np.inf)))
-        low, high = rounding.round_float(low, result.dtype, "RTM"), rounding.round_float(high, result.dtype, "RTP")
-        return result.within(low, high, unknown)
+        else:
+            low, high = rounding.round_float(low, result.dtype, "RTM"), rounding.round_float(high, result.dtype, "RTP")
+        return result.within(low, high, unknown | intervals.overflows_both_ways(interval[:2], low))
 
     def _has_loose_bits(self, x: Tile) -> np.ndarray:
         """Where a GPU may have made a NaN of its own in place of the canonical one."""
@@ -223,6 +238,18 @@ class Numerics:
         if self.options.strict or form is None or form.nan is None or x.dtype.bits < 16:
             return np.asarray(False)
         return np.asarray(x.bits & (1 << x.dtype.bits - 1) - 1 == form.nan)
+
+
+def _contenders(kind: str, x: Tile, best: Tile) -> np.ndarray:
+    return x.ends[1] >= best.ends[0] if kind == "max" else x.ends[0] <= best.ends[1]
+
+
+def _is_own_extreme(x: Tile, best: Tile) -> Any:
+    """Where `best` is a copy of x, and so equals it whatever its error. Intervals alone could never tell an argmax."""
+    if best.clear_winner is None:
+        return False
+    same = [mine == its for mine, its in zip((x.numbers, *x.ends), (best.numbers, *best.ends))]
+    return best.clear_winner & same[0] & same[1] & same[2]
 
 
 def _merging_error(a: Tile, b: Tile) -> np.ndarray | float:
@@ -248,6 +275,5 @@ def _multiplies_exactly(a: Tile, b: Tile, product: Tile) -> bool:
 
 def _with_flushed(ends: Ends) -> Ends:
     low, high = ends
-    return np.where((low > 0) & (low < LEAST_NORMAL_F32), 0.0, low), np.where(
-        (high < 0) & (high > -LEAST_NORMAL_F32), -0.0, high
-    )
+    low = np.where((low > 0) & (low < LEAST_NORMAL_F32), 0.0, low)
+    return low, np.where((high < 0) & (high > -LEAST_NORMAL_F32), -0.0, high)

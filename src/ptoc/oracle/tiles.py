@@ -24,6 +24,7 @@ class Tile:
     high: np.ndarray | None = None
     open_terms: int = 0  # a sum of this many terms, which a compiler may add one by one to whatever it is added to
     open_product: bool = False  # a rounded product, which a compiler may fuse into whatever it is added to
+    clear_winner: np.ndarray | None = None  # where this minimum or maximum can have come from one element only
 
     @staticmethod
     def of(numbers: Any, dtype: DType) -> Tile:
@@ -109,11 +110,11 @@ class Tile:
         undecided = low < high
         if not undecided.any():
             return Tile(self.dtype, self.data)
-        ends = (np.where(undecided, formats.from_numbers(end, self.dtype), self.data) for end in (low, high))
-        return Tile(self.dtype, self.data, *ends)
+        low, high = (np.where(undecided, formats.from_numbers(end, self.dtype), self.data) for end in (low, high))
+        return Tile(self.dtype, self.data, low, high)
 
     def unknown_where(self, unknown: Any) -> Tile:
-        return self.within(*self.ends, unknown) if np.any(unknown) else self
+        return self.within(*self.ends, unknown=unknown) if np.any(unknown) else self
 
     def widened_by(self, bound: np.ndarray) -> Tile:
         """These elements, each of which may be off by up to its bound."""
@@ -136,6 +137,15 @@ def move(rearrange: Callable[..., np.ndarray], *tiles: Tile) -> Tile:
     moved.open_terms = max(tile.open_terms for tile in tiles)
     moved.open_product = any(tile.open_product for tile in tiles)
     return moved
+
+
+def choose(condition: Any, a: Tile, b: Tile) -> Tile:
+    """numpy's where, for a condition that is beyond doubt."""
+
+    def pick(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.where(condition, first, second)
+
+    return move(pick, a, b)
 
 
 def whole_range(dtype: DType) -> tuple[Any, Any]:

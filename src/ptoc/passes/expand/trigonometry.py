@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 
 from ptoc.isa.dtypes import f32
 from ptoc.passes.expand.expr import Expr, fields, polynomial, signed, where
@@ -66,7 +67,7 @@ def _window(exponent: Expr, width: int, fraction_bits: int, bias: int) -> list[E
         skips = (exponent & places * width).ne(0)
         words = [where(skips, later, word) for word, later in zip(words, words[places:])]
     shift = exponent & width - 1
-    return [word << shift | later >> 1 >> (shift ^ width - 1) for word, later in zip(words, words[1:])]
+    return [word << shift | later >> 1 >> (shift ^ width - 1) for word, later in pairwise(words)]
 
 
 @cache
