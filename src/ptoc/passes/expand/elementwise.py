@@ -25,7 +25,7 @@ def apply(name: str, dtype: DType, operands: Sequence[Expr], options: Options) -
         return _on_integers(name, dtype, operands, options)
     if name in ("neg", "abs"):
         x = operands[0]
-        return x.map(name) if dtype in NATIVE and not options.strict else _change_sign(name, x, dtype)
+        return x.map(name) if dtype in NATIVE else _change_sign(name, x, dtype)
     if dtype in (f16, bf16) and name in _ON_HALVES:
         return canonical(operands[0].map(name, *operands[1:]), dtype, options)
     wide = [widen(x, dtype, options) for x in operands]
@@ -57,7 +57,7 @@ def _on_integers(name: str, dtype: DType, operands: Sequence[Expr], options: Opt
 
 
 def _change_sign(name: str, x: Expr, dtype: DType) -> Expr:
-    """On the bits, since the instructions need not keep a NaN's payload."""
+    """On the bits, since widening need not keep a NaN's payload."""
     sign_bit = FORMATS[dtype].sign_bit
     if sign_bit is None:
         return x
