@@ -7,15 +7,12 @@ from dataclasses import dataclass, field
 from enum import Enum
 from itertools import count
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ptoc.errors import Location
+from ptoc.ir.layout import Layout, Shape, Storage
 from ptoc.isa.dtypes import DType
 
-if TYPE_CHECKING:
-    from ptoc.ir.layout import Layout
-
-Shape = tuple[int, ...]
 _serials = count()
 
 
@@ -30,7 +27,7 @@ class Type(NamedTuple):
     dtype: DType
     shape: Shape = ()
     space: Space = Space.REGISTERS
-    layout: Layout | None = None  # which thread holds which element; None until layouts are chosen
+    layout: Layout | Storage | None = None  # None for scalars, and for tiles until layouts are chosen
 
     @property
     def size(self) -> int:
@@ -62,6 +59,20 @@ class Value:
     def constant(self) -> Any:
         """The number in every element of a constant, else None."""
         return self.op.attrs["value"] if self.op is not None and self.op.name == "const" else None
+
+    @property
+    def layout(self) -> Layout:
+        """Of a tile in registers or in local memory. A scalar has no digits."""
+        return self.type.layout if isinstance(self.type.layout, Layout) else Layout(())
+
+    @property
+    def storage(self) -> Storage:
+        assert isinstance(self.type.layout, Storage)
+        return self.type.layout
+
+    @property
+    def is_shared(self) -> bool:
+        return self.type.space is Space.SHARED
 
     @property
     def is_tile(self) -> bool:

@@ -7,11 +7,13 @@ result's rank and on every axis either its size or 1. Integers wrap. Each float 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from enum import Flag, auto
 from typing import NamedTuple
 
 from ptoc.ir.core import Op, Value
+from ptoc.isa.dtypes import DType
 
 
 class Effect(Flag):
@@ -96,6 +98,25 @@ KINDS: dict[str, Kind] = {
     "for": _placed("(trips, *carried): runs its block max(trips, 0) times; it yields the next carried values"),
     "loop": _placed("(*carried): runs its block at least once; it yields (go again, *the next carried values)"),
     "if": _placed("(condition): gives what the first block yields if it holds, else what the second does"),
+    # The lower level, which the passes from `plan` on write. There `dot` and `take` also read shared buffers.
+    "accumulate": Kind("(partial, x): a tile whose sum by `kind` along `axis` is that of both; nothing else reads it"),
+    "fold": Kind(
+        "(start, x) or (start, x, factor): `start` plus the sum by `kind` along `axis` within each thread, "
+        "and across the lanes that the result's layout leaves idle"
+    ),
+    "alloc": _placed("a buffer in shared or local memory; attrs: name, and once slots are coloured, offset"),
+    "window": Kind("(buffer): the same bytes, as the result's type arranges them"),
+    "write": Kind("(buffer, tile)", Effect.WRITE),
+    "read": Kind("(buffer): its tile, in the result's layout", Effect.READ),
+    "ring": _placed(
+        "`depth` slots, and a cursor on the first; attrs: name, depth, and once slots are coloured, offset"
+    ),
+    "slot": Kind("(ring): the buffer `offset` bytes into the slot that lies `ahead` of the cursor", Effect.READ),
+    "rotate": Kind("(ring): moves the cursor on by one slot", Effect.WRITE),
+    "copy": Kind("an `Access` whose `data` is a buffer: starts to fill it, by threads in `layout`", Effect.WRITE),
+    "commit": Kind("closes a group of copies", Effect.WRITE),
+    "wait": Kind("(*buffers): until only `pending` groups are in flight, which lands these", Effect.WRITE),
+    "barrier": Kind("orders memory among the threads of `scope`: block or warp", Effect.WRITE),
 }
 
 ELEMENTWISE = frozenset(name for name, kind in KINDS.items() if kind.arity is not None)
@@ -110,6 +131,13 @@ def effect(op: Op) -> Effect:
         for inner in block.ops:
             total |= effect(inner)
     return total
+
+
+def identity(kind: str, dtype: DType) -> int | float:
+    """The number that adds nothing to a reduction. For a float minimum or maximum it is NaN, which they skip."""
+    if kind in ("min", "max"):
+        return math.nan if dtype.is_float else dtype.limits[kind == "min"]
+    return dtype.wrap(-1) if kind == "and" else int(kind == "mul")
 
 
 def carried_in(loop: Op) -> list[Value]:

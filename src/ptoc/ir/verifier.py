@@ -56,6 +56,8 @@ def _elementwise(op: Op, require: Require) -> None:
     operands, result = op.operands, op.result
     require(KINDS[op.name].arity in (0, len(operands)), "wrong number of operands")
     require(_broadcasts(operands, result.shape) and common_shape(operands) == result.shape, "shapes do not broadcast")
+    in_step = (value.layout == result.layout.projected(value.shape) for value in operands if value.shape)
+    require(all(in_step), "layouts differ")
     if op.name == "select":
         require(operands[0].dtype is boolean, "the condition is not a bool")
         operands = operands[1:]

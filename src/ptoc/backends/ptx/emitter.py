@@ -1,0 +1,193 @@
+"""Walks a lowered function, and hands each operation to the file for its family of instructions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ptoc.backends.ptx import arithmetic, control, indices, products, reductions, shapes
+from ptoc.backends.ptx.code import Address, Code, Number, register_class
+from ptoc.backends.ptx.memory import local, matrices, shared
+from ptoc.backends.ptx.memory.arrays import GlobalTile
+from ptoc.backends.ptx.memory.shared import Buffer
+from ptoc.backends.ptx.printer import identifier
+from ptoc.backends.ptx.registers import Tile, broadcast, by_offset
+from ptoc.compiled import Parameter
+from ptoc.errors import InternalError
+from ptoc.ir import Block, Function, Op, Value
+from ptoc.ir.effects import Aliases
+from ptoc.ir.facts import fits
+from ptoc.ir.ops import ELEMENTWISE, LOOPS, View
+from ptoc.ir.widths import aligned_width
+from ptoc.isa.dtypes import boolean, i32, i64, u8
+from ptoc.passes.layouts.products import uses_tensor_cores
+from ptoc.targets import Target
+
+
+class Emitter:
+    def __init__(self, function: Function, target: Target) -> None:
+        self.function, self.target = function, target
+        self.code = Code()
+        self.aliases = Aliases(function)
+        self.readers = Counter(value for op in function.body.ops for value in op.uses())
+        self.parameters: list[Parameter] = []
+        self.tiles: dict[Value, Tile] = {}
+        self.buffers: dict[Value, Buffer] = {}
+        self.owned: set[Value] = set()  # tiles of the current block whose registers no other value names
+
+    def block(self, block: Block, arguments: Sequence[Tile] = ()) -> list[Tile]:
+        outer, self.owned = self.owned, set(block.args)
+        self.tiles.update(zip(block.args, arguments))
+        for op in block.ops:
+            self.code.location = op.location
+            if op.blocks:
+                self.tiles.update(zip(op.results, self.control(op)))
+                self.owned.update(op.results)
+            elif (tile := self.operation(op)) is not None:
+                self.tiles[op.result] = tile
+        self.owned = outer
+        return [self.tiles[value] for value in block.yields]
+
+    def control(self, op: Op) -> list[Tile]:
+        operands = [self.tiles[value] for value in op.operands]
+        if op.name in LOOPS:
+            return control.loop(self.code, op, operands, self.block)
+        return control.branch(self.code, op, operands[0][0], self.block)
+
+    def operation(self, op: Op) -> Tile | None:
+        code, tiles, name = self.code, self.tiles, op.name
+        if name in ELEMENTWISE:
+            layout, shape = op.result.layout, op.result.shape
+            return arithmetic.elementwise(code, op, [broadcast(x, tiles[x], layout, shape) for x in op.operands])
+        if name in shapes.REARRANGEMENTS:
+            if name == "reshape" and self.is_last_reader(op.operands[0]):
+                self.owned.add(op.result)
+            return shapes.rearrange(code, op, [tiles[value] for value in op.operands])
+        match name:
+            case "const":
+                count = len(op.result.layout.offsets(op.result.shape))
+                return [arithmetic.constant(code, op.attrs["value"], op.result.dtype)] * count
+            case "iota":
+                return shapes.iota(code, op)
+            case "param":
+                return self.parameter(op)
+            case "block_id" | "grid_size":
+                special = f"%{'ctaid' if name == 'block_id' else 'nctaid'}.{'xyz'[op.attrs['axis']]}"
+                return [indices.widen(code, code.pure("mov.u32", "b32", special))]
+            case "fold":
+                return reductions.fold(code, op, [tiles[value] for value in op.operands])
+            case "dot":
+                return self.product(op)
+            case "load" | "store" | "atomic" | "copy":
+                return self.access(op)
+            case "view":
+                return None
+        return self.on_buffers(op)
+
+    def is_last_reader(self, value: Value) -> bool:
+        return value in self.owned and self.readers[value] == 1
+
+    def parameter(self, op: Op) -> Tile:
+        code, source, dtype = self.code, op.attrs["source"], op.result.dtype
+        passed = i32 if dtype is i64 and fits(op.result, i32.limits) else u8 if dtype is boolean else dtype
+        name = f"{identifier(str(source))}_{len(self.parameters)}"
+        self.parameters.append(Parameter(name, source, passed))
+        register = code.pure(f"ld.param.u{passed.bits}", register_class(passed), Address(name))
+        if dtype is boolean:
+            return [arithmetic.is_nonzero(code, register, u8)]
+        return [register if passed is dtype else indices.widen(code, register)]
+
+    def product(self, dot: Op) -> Tile:
+        a, b = (self.buffers[x] if x.is_shared else self.tiles[x] for x in dot.operands[:2])
+        c = self.tiles[dot.operands[2]]
+        if uses_tensor_cores(dot):
+            self.owned.add(dot.result)
+            self.function.note(
+                "products", f"{dot.operands[0].dtype} operands use tensor cores (mma.sync)", dot.location
+            )
+            return products.mma(self.code, dot, a, b, c, in_place=self.is_last_reader(dot.operands[2]))
+        assert isinstance(a, Buffer) and isinstance(b, Buffer)
+        self.function.note("products", f"{dot.operands[0].dtype} has no tensor cores: multiply-adds", dot.location)
+        return products.multiply_add(self.code, dot, a, b, c)
+
+    def access(self, op: Op) -> Tile | None:
+        tile = GlobalTile(self.code, op, self.tiles)
+        if max(tile.shape, default=1) > 1 and op.name != "atomic":
+            verb = "cp.async" if op.name == "copy" else op.name
+            text = (
+                f"{verb} of {View.of(op.operands[0]).array or 'a raw address'}: {tile.width * tile.dtype.bytes} bytes"
+            )
+            _, widest, limit = aligned_width(tile.access, tile.shape)
+            limit = limit if tile.width == widest else "a ragged edge" if tile.is_cut else "its readers' layout"
+            self.function.note("vectors", f"{text} a thread" + f", limited by {limit}" * bool(limit), op.location)
+        match op.name:
+            case "load":
+                return tile.load(is_read_only=not self.aliases.is_written(op.operands[0]))
+            case "atomic":
+                return tile.atomic(is_read=self.readers[op.result] > 0)
+            case "store":
+                tile.store()
+            case _:
+                tile.copy(self.buffers[op.operands[-1]])
+        return None
+
+    def on_buffers(self, op: Op) -> Tile | None:
+        code, first = self.code, op.operands[0] if op.operands else None
+        match op.name:
+            case "alloc":
+                self.buffers[op.result] = Buffer(op.result, op.attrs["offset"])
+            case "ring":
+                cursor: Number = code.register("b32") if op.result.shape[0] > 1 else 0
+                code.emit("mov.b32", str(cursor), 0, guard=cursor != 0)
+                self.buffers[op.result] = Buffer(op.result, op.attrs["offset"], cursor)
+            case "slot" if first:
+                ring = self.buffers[first]
+                self.buffers[op.result] = Buffer(
+                    op.result, ring.start + op.attrs["offset"], self.ahead(ring, op.attrs["ahead"])
+                )
+            case "rotate" if first:
+                code.emit("mov.b32", str(self.buffers[first].slot), self.ahead(self.buffers[first], 1))
+            case "window" if first:
+                self.buffers[op.result] = self.buffers[first]._replace(value=op.result)
+            case "write" if first and first.is_shared:
+                write = matrices.write if self.target.capability >= 90 else shared.write
+                write(
+                    code,
+                    self.buffers[first],
+                    op.operands[1].layout,
+                    by_offset(op.operands[1], self.tiles[op.operands[1]]),
+                )
+            case "write" if first:
+                local.write(code, first, self.tiles[op.operands[1]])
+            case "read" if first and first.is_shared:
+                offsets = op.result.layout.offsets(op.result.shape)
+                held = matrices.read(code, self.buffers[first], op.result.layout, offsets)
+                return [held[offset] for offset in offsets]
+            case "read" if first:
+                return local.read(code, first)
+            case "take" if first:
+                return shared.take(code, op, self.buffers[first], self.tiles[op.operands[1]])
+            case "commit":
+                code.emit("cp.async.commit_group")
+            case "wait":
+                code.emit("cp.async.wait_group", None, op.attrs["pending"])
+            case "barrier":
+                code.emit(
+                    *(
+                        ("bar.sync", None, 0)
+                        if op.attrs["scope"] == "block"
+                        else ("bar.warp.sync", None, reductions.ALL_LANES)
+                    )
+                )
+            case _:
+                raise InternalError(f"{op.location}: no instruction for {op.name}")
+        return None
+
+    def ahead(self, ring: Buffer, slots: int) -> Number:
+        """The byte offset of the slot that lies some way ahead of the ring's cursor."""
+        code, (depth, stage) = self.code, ring.value.shape
+        if depth == 1:
+            return 0
+        moved = code.placed("add.s32", "b32", ring.slot, slots * stage)
+        # Below the ring's end the subtraction wraps to a huge number, and the minimum ignores it.
+        return code.pure("min.u32", "b32", moved, code.pure("sub.s32", "b32", moved, depth * stage)) if slots else moved

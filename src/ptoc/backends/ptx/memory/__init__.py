@@ -1,0 +1,1 @@
+"""The memory layer: one file for the addresses of each space, over `vectors`, which moves the bytes."""

@@ -1,0 +1,193 @@
+"""Global memory: the addresses and bounds of a tile in a view, and the loads, stores, copies and atomics on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from math import gcd
+
+from ptoc.backends.ptx import indices
+from ptoc.backends.ptx.arithmetic import constant, suffix
+from ptoc.backends.ptx.code import Address, Code, Number, Register, register_class
+from ptoc.backends.ptx.indices import Guard, both, narrow
+from ptoc.backends.ptx.memory import vectors
+from ptoc.backends.ptx.memory.shared import Buffer
+from ptoc.backends.ptx.registers import Tile, broadcast, runs
+from ptoc.ir import Op, Value
+from ptoc.ir.facts import facts, fits
+from ptoc.ir.layout import Offset
+from ptoc.ir.ops import Access, View
+from ptoc.ir.widths import aligned_width, edge_width
+from ptoc.isa.dtypes import i32
+from ptoc.targets import VECTOR_BYTES
+
+MAX_IMMEDIATE = 1 << 30
+
+
+class GlobalTile:
+    """One access. An element's address is a base for the thread, plus a part that depends on its offset alone."""
+
+    def __init__(self, code: Code, op: Op, tiles: Mapping[Value, Tile]) -> None:
+        self.code, self.op, self.tiles = code, op, tiles
+        self.access = Access.of(op.operands)
+        self.view, self.dtype = View.of(self.access.view), self.access.view.dtype
+        self.shape, self.inside = op.attrs["shape"], op.attrs["inside"]
+        self.layout = op.attrs.get("layout") or op.result.layout
+        self.offsets = self.layout.offsets(self.shape)
+        self.axis, self.width = 0, 1
+        if self.shape and op.name != "atomic":
+            self.axis, width, _ = aligned_width(self.access, self.shape)
+            self.width = gcd(width, self.layout.run(self.axis, self.shape[self.axis]))
+        self.is_cut = self.width > 1 and not self.inside[self.axis] and edge_width(self.access, self.axis) < self.width
+        if self.is_cut and op.name != "copy":
+            self.width = edge_width(self.access, self.axis)
+        self.gathers = {axis: self.spread(at) for axis, at in enumerate(self.access.origin) if at.shape}
+        self.padded = indices.padded_axes(self.layout, self.shape)
+        self.base = self.thread_base()
+        self.bounds: dict[tuple[int, int], Guard] = {}
+
+    def spread(self, value: Value) -> Tile:
+        return broadcast(value, self.tiles[value], self.layout, self.shape)
+
+    def scalar(self, value: Value) -> Register:
+        return self.tiles[value][0]
+
+    def step(self, address: Register, index: Number, is_word: bool, axis: int) -> Register:
+        """The address `index` elements further along an axis. The index has 32 bits if it `is_word`, else 64."""
+        code, stride = self.code, self.view.strides[axis]
+        if code.number(index) == 0 or stride.constant == 0:
+            return address
+        if is_word and fits(stride, i32.limits):
+            return code.pure("mad.wide.s32", "b64", narrow(code, self.scalar(stride)), index, address)
+        wide = indices.widen(code, index) if is_word and isinstance(index, str) else index
+        return code.pure("mad.lo.s64", "b64", self.scalar(stride), wide, address)
+
+    def step_by(self, address: Register, index: Register, value: Value, axis: int) -> Register:
+        is_word = fits(value, i32.limits)
+        return self.step(address, narrow(self.code, index) if is_word else index, is_word, axis)
+
+    def thread_base(self) -> Register:
+        address = self.scalar(self.view.pointer)
+        axes = [axis for axis in range(len(self.shape)) if axis not in self.gathers]
+        for axis in axes:
+            address = self.step(address, indices.coordinate(self.code, self.layout, axis), True, axis)
+        # The origins that change most often come last, so that loops repeat little.
+        for axis in sorted(axes, key=lambda a: self.code.depths[self.scalar(self.access.origin[a])]):
+            address = self.step_by(address, self.scalar(self.access.origin[axis]), self.access.origin[axis], axis)
+        return address
+
+    def address(self, position: int) -> Address:
+        address, immediate = self.base, 0
+        for axis, (offset, stride) in enumerate(zip(self.offsets[position], self.view.strides)):
+            if axis in self.gathers:
+                address = self.step_by(address, self.gathers[axis][position], self.access.origin[axis], axis)
+            elif stride.constant is not None and abs(immediate + offset * stride.constant) < MAX_IMMEDIATE:
+                immediate += offset * stride.constant
+            else:
+                address = self.step(address, offset, True, axis)
+        return Address(address, immediate)
+
+    def ahead(self, limit: Value | None, axis: int) -> Register:
+        """How many elements along an axis lie between this thread's place and an index, which by default is 0."""
+        code, origin = self.code, self.access.origin[axis]
+        end: Number = 0 if limit is None else self.scalar(limit)
+        low, high = (0, 0) if limit is None else facts(limit)[1:3]
+        if fits(origin, (max(high - (1 << 30) * 2 + 1, -(1 << 31)), min(low + (1 << 31), (1 << 31) - 1))):
+            distance = code.pure("sub.s32", "b32", end and narrow(code, str(end)), narrow(code, self.scalar(origin)))
+            distance = code.pure("min.s32", "b32", code.pure("max.s32", "b32", distance, 0), self.shape[axis])
+        else:
+            distance = code.pure("sub.s64", "b64", end, self.scalar(origin))
+            distance = narrow(
+                code, code.pure("min.s64", "b64", code.pure("max.s64", "b64", distance, 0), self.shape[axis])
+            )
+        own = indices.coordinate(code, self.layout, axis)
+        return code.pure("sub.s32", "b32", distance, own) if own else distance
+
+    def is_in_view(self, axis: int, position: int) -> Guard:
+        code, extent, offset = self.code, self.view.extents[axis], self.offsets[position][axis]
+        if axis in self.gathers:
+            index = self.gathers[axis][position]
+            limit = (
+                self.scalar(extent) if facts(extent).low >= 0 else code.pure("max.s64", "b64", self.scalar(extent), 0)
+            )
+            if fits(self.access.origin[axis], i32.limits) and fits(extent, i32.limits):
+                return code.pure("setp.lt.u32", "pred", narrow(code, index), narrow(code, limit))
+            return code.pure("setp.lt.u64", "pred", index, limit)
+        if (axis, offset) not in self.bounds:
+            guard: Guard = code.pure("setp.gt.s32", "pred", self.ahead(extent, axis), offset)
+            if facts(self.access.origin[axis]).low < 0:
+                guard = both(code, guard, code.pure("setp.le.s32", "pred", self.ahead(None, axis), offset))
+            self.bounds[axis, offset] = guard
+        return self.bounds[axis, offset]
+
+    def runs(self) -> Iterator[tuple[list[int], Address, Guard]]:
+        """Each run of registers that one instruction moves, with its address and whether to access it."""
+        code, masks = self.code, self.spread(self.access.mask)
+        checked = [axis for axis, known in enumerate(self.inside) if not known]
+        checked.sort(key=lambda axis: code.depths[self.scalar(self.access.origin[axis])])
+        for positions in runs(self.layout, self.shape, self.axis, self.width) if self.shape else [[0]]:
+            first = positions[0]
+            guard = indices.is_element(code, self.layout, self.shape, self.padded, self.offsets[first])
+            for axis in checked:
+                guard = both(code, guard, self.is_in_view(axis, first))
+            yield positions, self.address(first), both(code, guard, indices.as_guard(code, masks[first]))
+
+    def is_writer(self) -> Guard:
+        if self.shape:
+            return indices.is_owner(self.code, self.layout)
+        return self.code.pure("setp.eq.s32", "pred", indices.thread_id(self.code), 0)
+
+    def load(self, is_read_only: bool) -> Tile:
+        # A matrix that is read once, in whole vectors, would only push other data out of the L1.
+        is_streamed = self.width * self.dtype.bytes == VECTOR_BYTES and sum(size > 1 for size in self.shape) > 1
+        is_streamed = (
+            is_streamed and not self.layout.along(None) and self.layout.digits[0][:2] == (self.axis, self.width)
+        )
+        opcode = "ld.global" + (".nc" + ".L1::no_allocate" * is_streamed) * is_read_only
+        tile = list(self.spread(self.access.data))
+        for positions, address, guard in self.runs():
+            loaded = vectors.load(self.code, opcode, self.dtype, address, guard, [tile[at] for at in positions])
+            for position, register in zip(positions, loaded):
+                tile[position] = register
+        return tile
+
+    def store(self) -> None:
+        tile, is_writer = self.spread(self.access.data), self.is_writer()
+        for positions, address, guard in self.runs():
+            elements = [tile[position] for position in positions]
+            vectors.store(self.code, "st.global", self.dtype, address, both(self.code, is_writer, guard), elements)
+
+    def atomic(self, is_read: bool) -> Tile:
+        code, dtype, kind = self.code, self.dtype, self.op.attrs["kind"]
+        type = suffix(dtype) if kind in ("add", "min", "max") else f"b{dtype.bits}"
+        type = type.replace("s64", "u64") if kind == "add" else type
+        form = f"global.{kind}{'.noftz' * (dtype.is_float and dtype.bits == 16 and kind == 'add')}.{type}"
+        columns = [self.spread(value) for value in reversed(self.op.operands[2 + len(self.shape) :])]
+        old = [constant(code, 0, dtype)] * len(self.offsets)
+        for (at,), address, guard in self.runs():
+            guard, operands = both(code, self.is_writer(), guard), [column[at] for column in columns]
+            if is_read or kind in ("exch", "cas"):
+                old[at] = code.placed(f"mov.{register_class(dtype)}", register_class(dtype), old[at])
+                code.emit(f"atom.{form}", old[at], address, *operands, guard=guard)
+            else:
+                code.emit(f"red.{form}", None, address, *operands, guard=guard)
+        return old
+
+    def copy(self, buffer: Buffer) -> None:
+        """cp.async. What lies outside the view is not read, and its bytes in the buffer become zero."""
+        code, size = self.code, self.width * self.dtype.bytes
+        opcode = f"cp.async.{'cg' if size == VECTOR_BYTES else 'ca'}.shared.global"
+        place, is_writer = buffer.place(code, self.layout), self.is_writer()
+        padded, self.padded = self.padded, []  # padding has no place in the buffer, so it is skipped, not filled
+        for (first, *_), address, guard in self.runs():
+            offset: Offset = self.offsets[first]
+            wanted: Number = size
+            if self.is_cut:
+                left = code.pure(
+                    "sub.s32", "b32", self.ahead(self.view.extents[self.axis], self.axis), offset[self.axis]
+                )
+                wanted = code.pure("min.s32", "b32", indices.multiply(code, left, self.dtype.bytes), size)
+            if guard is not True:
+                wanted = 0 if guard is False else code.pure("selp.b32", "b32", wanted, 0, guard)
+            sizes = (size,) if wanted == size else (size, wanted)
+            writes = both(code, is_writer, indices.is_element(code, self.layout, self.shape, padded, offset))
+            code.emit(opcode, None, buffer.address(code, place, offset), address, *sizes, guard=writes)

@@ -1,0 +1,99 @@
+"""Products that are too thin for tensor cores become streamed sums; those too large for shared memory, several."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptoc.ir import Function, Op, Type, Value
+from ptoc.ir.builder import resized
+from ptoc.ir.effects import Aliases
+from ptoc.ir.ops import Access
+from ptoc.isa.dtypes import e4m3, e5m2, f32, tf32
+from ptoc.passes.layouts.products import uses_tensor_cores
+from ptoc.passes.simplify import FoldingRewriter
+
+THIN = 8  # fewer rows or columns than this would leave most of an mma idle
+MAX_STREAMED_TERMS = 1 << 17
+MAX_UNROLLED_TERMS = 1 << 19  # of a product by multiply-add
+DEPTH_STEP = 32  # a multiple of every mma's K
+
+
+def shape_products(function: Function, room: int) -> Function:
+    return _Products(function, room).run() if any(op.name == "dot" for op in function.body.walk()) else function
+
+
+class _Products(FoldingRewriter):
+    def __init__(self, function: Function, room: int) -> None:
+        super().__init__(function)
+        self.room = room
+        self.aliases = Aliases(function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.name != "dot":
+            return self.copy(op, operands)
+        a, b, c = operands
+        depth, terms = a.shape[-1], c.type.size * a.shape[-1]
+        if min(c.shape[-2:]) < THIN and terms <= MAX_STREAMED_TERMS and a.dtype not in (e4m3, e5m2):
+            self.function.note("products", "a thin product is streamed through multiply-adds", op.location)
+            return [self.streamed(a, b, c)]
+        staged = sum((x.op.operands[0] if x.op and x.made_by("broadcast") else x).type.bytes for x in (a, b))
+        pieces = max(-(-staged // self.room), 1 if uses_tensor_cores(op) else -(-terms // MAX_UNROLLED_TERMS))
+        piece = max(1 << max(depth // pieces, 1).bit_length() - 1, DEPTH_STEP // a.dtype.bytes)
+        if pieces == 1 or piece >= depth:
+            return self.copy(op, operands)
+        self.function.note("products", f"a large product is sliced along K, {piece} at a time", op.location)
+        return [self.sliced(a, b, c, piece)]
+
+    def streamed(self, a: Value, b: Value, c: Value) -> Value:
+        left, right = (self.b.bitcast(x, f32) if x.dtype is tf32 else self.b.convert(x, c.dtype) for x in (a, b))
+        left = self.b.reshape(left, (*a.shape, 1))
+        right = self.b.reshape(right, (*b.shape[:-2], 1, *b.shape[-2:]))
+        total = self.b.reshape(self.b.reduce("add", self.b.mul(left, right), len(a.shape) - 1), c.shape)
+        return total if c.constant == 0 else self.b.add(c, total)
+
+    def sliced(self, a: Value, b: Value, c: Value, piece: int) -> Value:
+        rank, depth = len(a.shape), a.shape[-1]
+
+        def add_piece(start: Value, size: int, total: Value) -> Value:
+            return self.b.dot(self.piece(a, rank - 1, start, size), self.piece(b, rank - 2, start, size), total)
+
+        done = 0
+        if self.can_reload(a, rank - 1) and self.can_reload(b, rank - 2):
+            done = depth // piece * piece
+            (c,) = self.b.for_(depth // piece, [c], lambda i, total: [add_piece(self.b.mul(i, piece), piece, total)])
+        for start in range(done, depth, piece):
+            c = add_piece(self.b.const(start), min(piece, depth - start), c)
+        return c
+
+    def can_reload(self, x: Value, axis: int) -> bool:
+        if (inner := _through_axes(x, axis)) is not None:
+            return self.can_reload(*inner)
+        load = x.made_by("load")
+        if load is None or self.aliases.is_written(load.operands[0]):
+            return False
+        return all(not value.shape or value.shape[axis] == 1 for value in load.operands[1:])
+
+    def piece(self, x: Value, axis: int, start: Value, size: int) -> Value:
+        """`size` elements from `start` on, loaded again where that is possible."""
+        if x.op is None or not self.can_reload(x, axis):
+            return self.b.slice(x, axis, start.constant, size)
+        type = Type(x.dtype, resized(x.shape, axis, size))
+        if (inner := _through_axes(x, axis)) is not None:
+            return self.b.op(x.op.name, [self.piece(*inner, start, size)], type, **x.op.attrs)
+        access = Access.of(x.op.operands)
+        origin = [self.b.add(at, start) if i == axis else at for i, at in enumerate(access.origin)]
+        return self.b.load(access.view, origin, type.shape, access.data, access.mask, x.op.attrs["inside"])
+
+
+def _through_axes(x: Value, axis: int) -> tuple[Value, int] | None:
+    """The tile and axis that this axis is merely another name for."""
+    if x.op is None or not x.op.operands or x.shape[axis] == 1:
+        return None
+    source = x.op.operands[0]
+    if x.op.name == "transpose":
+        return source, x.op.attrs["order"][axis]
+    if x.op.name in ("broadcast", "bitcast") and source.shape and source.shape[axis] > 1:
+        return source, axis
+    if x.op.name == "reshape" and [n for n in x.shape if n > 1] == [n for n in source.shape if n > 1]:
+        return source, [i for i, n in enumerate(source.shape) if n > 1][sum(n > 1 for n in x.shape[:axis])]
+    return None

@@ -1,0 +1,94 @@
+"""Where more tiles are live than a thread has registers for, the ones needed last wait in local memory."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ptoc.ir import Function, Op, Rewriter, Space, Value
+from ptoc.ir.lifetimes import Lifetimes
+from ptoc.isa.dtypes import boolean
+
+REGISTER_FILE = 65536
+MAX_REGISTERS = 255
+RESERVED_REGISTERS = 16  # for addresses and counters
+MIN_SPILLED_REGISTERS = 8
+
+_FREE = ("const", "iota", "broadcast")
+
+
+def spill_tiles(function: Function, threads: int) -> Function:
+    budget = min(REGISTER_FILE // threads, MAX_REGISTERS) - RESERVED_REGISTERS
+    tiles = (value for op in function.body.walk() for value in op.results if value.is_tile)
+    if sum(map(_registers, tiles)) <= budget:
+        return function
+    victims = _choose_victims(function, budget)
+    return _Spiller(function, victims).run() if victims else function
+
+
+def _registers(tile: Value) -> int:
+    if not tile.is_tile or tile.made_by(*_FREE) or tile.dtype is boolean:
+        return 0
+    return len(tile.layout.offsets(tile.shape)) * tile.dtype.bytes // 4
+
+
+def _choose_victims(function: Function, budget: int) -> set[Value]:
+    lifetimes = Lifetimes(function)
+    uses: dict[Value, list[int]] = defaultdict(list)
+    for place, op in enumerate(lifetimes.ops):
+        for value in op.operands:
+            uses[value].append(place)
+    born: dict[int, list[Value]] = defaultdict(list)
+    for value, place in lifetimes.first.items():
+        if _registers(value):
+            born[place].append(value)
+    victims: set[Value] = set()
+    live: dict[Value, int] = {}
+    for place in range(len(lifetimes.ops)):
+        live = {value: size for value, size in live.items() if lifetimes[value].last > place}
+        live |= {value: _registers(value) for value in born[place]}
+
+        def wait(value: Value, place: int = place) -> int:
+            later = uses[value][bisect_left(uses[value], place + 1) :]
+            return (later[0] if later else lifetimes[value].last) - place
+
+        while sum(live.values()) > budget:
+            # Only a tile that is idle for long pays its way: ptxas interleaves neighbouring operations by itself.
+            idle = [
+                v
+                for v, size in live.items()
+                if size >= MIN_SPILLED_REGISTERS and _is_idle(v, place, wait(v), lifetimes)
+            ]
+            if not idle:
+                break
+            victims.add(victim := max(idle, key=wait))
+            del live[victim]
+    return victims
+
+
+def _is_idle(value: Value, place: int, wait: int, lifetimes: Lifetimes) -> bool:
+    is_result = value.op is not None and value in value.op.results
+    return is_result and any(
+        op.blocks or op.name in ("load", "read", "fold", "dot") for op in lifetimes.ops[place + 1 : place + wait]
+    )
+
+
+class _Spiller(Rewriter):
+    def __init__(self, function: Function, victims: set[Value]) -> None:
+        super().__init__(function)
+        self.victims = victims
+
+    def new(self, value: Value) -> Value:
+        renamed = super().new(value)
+        return self.b.op("read", [renamed], value.type) if value in self.victims else renamed
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        results = list(self.copy(op, [self.new(value) for value in op.operands]))
+        for position, (old, tile) in enumerate(zip(op.results, results)):
+            if old in self.victims:
+                text = f"a {tile.dtype} tile of shape {list(tile.shape)} waits in local memory, for lack of registers"
+                self.function.note("registers", text, op.location)
+                results[position] = self.b.op("alloc", (), tile.type._replace(space=Space.LOCAL), name="spilled tile")
+                self.b.effect("write", [results[position], tile])
+        return results
