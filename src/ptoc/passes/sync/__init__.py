@@ -110,9 +110,14 @@ class _Synchroniser:
 
     def loop(self, op: Op) -> _Summary:
         body = op.blocks[0]
-        turn = self.walk(body, {})
         varying = {*body.args, *(value for inner in body.walk() for value in inner.results)}
-        turn = self.walk(body, {_earlier(touch, body.args[0], varying): scope for touch, scope in turn.left.items()})
+        # A trial tells roughly what comes round the back edge. Knowing it, one barrier often serves in place of two.
+        trial = Block()
+        trial.ops = body.ops
+        turn = self.walk(trial, {})
+        for _ in range(2):
+            earlier = {_earlier(touch, body.args[0], varying): scope for touch, scope in turn.left.items()}
+            turn = self.walk(body, earlier)
         whole = _Summary(
             barrier=turn.barrier if op.name == "loop" else Scope.THREAD, rotations=dict.fromkeys(turn.rotations)
         )
