@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ptoc.backends.ptx.code import Code, Register, register_class
 from ptoc.backends.ptx.indices import narrow, widen
@@ -13,6 +14,7 @@ from ptoc.ir import Op
 from ptoc.ir.facts import facts, fits
 from ptoc.ir.ops import COMPARISONS
 from ptoc.isa.dtypes import DType, bf16, boolean, f16, f32, f64, i32, i64, u32, u64
+from ptoc.isa.formats import encode
 
 Function = Callable[..., Register]
 
@@ -34,9 +36,8 @@ def suffix(dtype: DType) -> str:
 
 
 def constant(code: Code, number: int | float, dtype: DType) -> Register:
-    if dtype.is_float and not (number == 0 and str(number)[0] != "-"):
-        encoded = struct.pack({f64: "<d", f16: "<e"}.get(dtype, "<f"), number)
-        number = int.from_bytes(encoded[-dtype.bytes :], "little")
+    if dtype.is_float:
+        number = int(encode(np.asarray(float(number)), dtype))
     return code.constant(int(number) & (1 << dtype.bits) - 1, register_class(dtype))
 
 
