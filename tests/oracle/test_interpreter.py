@@ -138,6 +138,17 @@ def test_atomics_with_repeated_indices(kernel):
     assert old.tolist() == [30, 10, 31, 0, 32, 20] and (bounds["x2"] > 0).tolist() == (bins == 2).tolist()
 
 
+@pytest.mark.parametrize("kind, ufunc", [("add", np.add), ("max", np.maximum), ("xor", np.bitwise_xor)])
+def test_a_skewed_histogram_over_many_blocks(kernel, kind, ufunc):
+    b, rng = kernel.b, np.random.default_rng(0)
+    bins, weights, totals = rng.geometric(0.7, 4000) - 1, rng.integers(-99, 99, 4000), np.zeros(12, np.int64)
+    expected = totals.copy()
+    ufunc.at(expected, bins, weights)
+    at, tile = (b.load(kernel.array(host), (b.mul(b.block_id(0), 500),), (500,)) for host in (bins, weights))
+    b.atomic(kind, kernel.array(totals, name="totals"), (at,), tile)
+    assert not kernel.interpret((8,))["totals"].any() and np.array_equal(totals, expected)
+
+
 def test_compare_and_swap(kernel):
     b, cells = kernel.b, np.array([1, 2, 3], np.int32)
     expected = kernel.input(np.array([1, 0, 3], np.int32))

@@ -115,7 +115,7 @@ def unrounded(name: str, dtype: DType, *operands: np.ndarray) -> np.ndarray:
 
 def working_type(dtype: DType) -> DType:
     """The narrower of f32 and f64 in which one operation, rounded again to a float type, is correctly rounded."""
-    return dtypes.f64 if dtype in (dtypes.f64, dtypes.tf32, dtypes.hf32) else dtypes.f32
+    return dtypes.f64 if dtype in (dtypes.f64, dtypes.tf32, dtypes.hf32, dtypes.e8m0) else dtypes.f32
 
 
 def apply(name: str, dtype: DType, *operands: np.ndarray) -> np.ndarray:

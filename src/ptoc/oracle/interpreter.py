@@ -180,30 +180,25 @@ class Interpreter:
         pointer, *sizes = parts = self.tiles[access.view]
         mask, origin = self.tiles[access.mask], [self.tiles[at] for at in access.origin]
         addresses, active = pointer.data << packed, mask.data
+        strays = {}  # indices that were promised to be inside and are not
         for axis, at in enumerate(origin):
             indices, extent, stride = at.data, sizes[axis].data, sizes[len(shape) + axis].data
             if not at.shape:
                 indices = indices + np.arange(shape[axis]).reshape(-1, *(1,) * (len(shape) - 1 - axis))
             if not (inside := (indices >= 0) & (indices < extent)).all():
-                if op.attrs["inside"][axis] and (mask.data & ~inside).any() and not self.is_empty(op, axis):
-                    raise self.fault(f"an index on axis {axis} lies outside the extent of {extent}", op)
-                active = active & inside
+                if op.attrs["inside"][axis]:
+                    strays[f"an index on axis {axis} lies outside the extent of {extent}"] = ~inside
+                else:
+                    active = active & inside
             if axis == view.packed_axis:
                 addresses = addresses + ((indices >> 1) * stride * 2 + (indices & 1))
             else:
                 addresses = addresses + indices * (stride << packed)
+        for cause, outside in strays.items():
+            if (active & outside).any():
+                raise self.fault(cause, op)
         doubtful = self.doubt(op, view.array, [mask, *origin, *parts])
         return np.broadcast_to(addresses, shape), np.broadcast_to(active, shape), doubtful, self.tiles[access.data]
-
-    def is_empty(self, op: Op, but: int) -> bool:
-        """Whether an access touches nothing because of its checked axes."""
-        access, shape = Access.of(op.operands), op.attrs["shape"]
-        for axis, (at, extent) in enumerate(zip(access.origin, self.tiles[access.view][1:])):
-            first = self.tiles[at].data
-            last = first if at.shape else first + shape[axis] - 1
-            if axis != but and not op.attrs["inside"][axis] and not ((last >= 0) & (first < extent.data)).any():
-                return True
-        return False
 
     def _raw_load(self, op: Op, *operands: Tile) -> Tile:
         addresses, active, doubtful = self.resolve_raw(op, operands, op.result.shape, op.result.dtype)

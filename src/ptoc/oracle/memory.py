@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from ptoc.isa import dtypes, formats
 from ptoc.isa.dtypes import DType
-from ptoc.oracle import sums
-from ptoc.oracle.accuracy import LEAST_NORMAL_F32
 from ptoc.oracle.numerics import Numerics
-from ptoc.oracle.tiles import Tile, choose, move
+from ptoc.oracle.queues import Queues
+from ptoc.oracle.tiles import Tile, move
 
 _TAGS = {dtype: tag for tag, dtype in enumerate(dtypes.ALL, 1)}
 
@@ -122,19 +120,14 @@ class Memory:
         addresses, mask = np.broadcast_arrays(addresses, mask)
         if mask.all():
             return self._gather(dtype, addresses.ravel()).move(lambda plane: plane.reshape(mask.shape))
-
-        def merge(loaded: np.ndarray, filled: np.ndarray) -> np.ndarray:
-            merged = np.array(np.broadcast_to(filled, mask.shape))
-            merged[mask] = loaded
-            return merged
-
-        return move(merge, self._gather(dtype, addresses[mask]), fill or Tile.from_bits(0, dtype))
+        return _spread(self._gather(dtype, addresses[mask]), mask, fill or Tile.from_bits(0, dtype))
 
     def store(self, addresses: np.ndarray, tile: Tile, mask: Any = True) -> None:
         """Of several elements with one address the last is kept, and any other is a correct result too."""
         addresses, tile, _ = _active(addresses, tile, mask)
         if not (addresses[1:] > addresses[:-1]).all():
-            addresses, tile = _merge_rivals(addresses, tile)
+            queues = Queues(addresses)
+            addresses, tile = queues.addresses, queues.survivors(tile)
         self._scatter(addresses, tile)
 
     def atomic(
@@ -153,66 +146,22 @@ class Memory:
         this block is `alone` in the launch.
         """
         dtype = tile.dtype
-        if expected is not None:
-            expected = _active(addresses, expected, np.broadcast_arrays(mask, tile.data)[0])[1]
         addresses, tile, mask = _active(addresses, tile, mask)
-        turns = _turns(addresses)
-        old = np.zeros(len(addresses), dtype.host)
-        before = self._gather(dtype, addresses)
-        for turn in range(turns.max(initial=-1) + 1):
-            lanes = np.flatnonzero(turns == turn)
-            current, operand = self._gather(dtype, addresses[lanes]), _pick(tile, lanes)
-            old[lanes] = current.data
-            if kind in ("exch", "cas"):
-                new = self._exchange(
-                    addresses[lanes], current, operand, expected and _pick(expected, lanes), alone, turn
-                )
-            else:
-                new = numerics.map(kind, current, replace(operand, open_terms=0, open_product=False))
-                if kind == "add" and dtype.is_float:
-                    new = self._in_any_order(addresses[lanes], current, operand, new)
-            self._scatter(addresses[lanes], new)
-        contested = np.isin(addresses, addresses[turns > 0]) | (not alone)
-        result = choose(contested, Tile(dtype, old), before).unknown_where(contested)
+        if not len(addresses):
+            return Tile.from_bits(np.zeros(mask.shape), dtype)
+        queues = Queues(addresses)
 
-        def spread(plane: np.ndarray) -> np.ndarray:
-            full = np.zeros(mask.shape, plane.dtype)
-            full[mask] = plane
-            return full
+        def tally(name: str, amounts: np.ndarray) -> np.ndarray:
+            totals = amounts.astype(np.float64)
+            for region, lanes, offsets in self._locate(queues.addresses, dtype.bytes):
+                counts = region.tally(name, dtype.bytes)
+                counts[offsets // dtype.bytes] = totals[lanes] = totals[lanes] + counts[offsets // dtype.bytes]
+            return totals
 
-        return result.move(spread)
-
-    def _exchange(
-        self, addresses: np.ndarray, current: Tile, operand: Tile, expected: Tile | None, alone: bool, turn: int
-    ) -> Tile:
-        """Whoever exchanges an element after another update might as well have come before it."""
-        swaps = True if expected is None else current.bits == expected.bits
-        new = choose(swaps, operand, current)
-        disputed = (self._count(addresses, current.dtype, "count", 1.0) > 1) & (turn > 0 or not alone)
-        return new.unknown_where(disputed if expected is None else disputed | current.undecided | expected.undecided)
-
-    @np.errstate(all="ignore")
-    def _in_any_order(self, addresses: np.ndarray, current: Tile, operand: Tile, new: Tile) -> Tile:
-        """Widens a running sum by what one more term adds to the error of summing all of them in any order."""
-        dtype, size = new.dtype, sums.finite_size(operand.numbers) + operand.bound
-        count = self._count(addresses, dtype, "count", 1.0)
-        mass = self._count(addresses, dtype, "mass", np.where(count == 1, sums.finite_size(current.numbers), 0) + size)
-        fractions = self._count(addresses, dtype, "fractions", _is_fractional(operand) | _is_fractional(current))
-        epsilon = formats.FORMATS[dtype].epsilon
-        # Both that order and the oracle's own err by up to count * mass * epsilon / 2. A GPU flushes f32 subnormals.
-        growth = np.where(count > 1, epsilon * (mass + count * size), 0.0)
-        growth = np.where((fractions == 0) & (mass * epsilon <= 1), 0.0, growth)
-        if dtype is dtypes.f32:
-            growth = growth + 3 * LEAST_NORMAL_F32 * (fractions > 0)
-        return new.widened_by(new.bound + growth).unknown_where(mass > formats.FORMATS[dtype].largest)
-
-    def _count(self, addresses: np.ndarray, dtype: DType, name: str, amounts: Any) -> np.ndarray:
-        """Adds to a tally that each of these distinct addresses has, and gives the totals."""
-        totals = np.broadcast_to(amounts, addresses.shape).astype(np.float64)
-        for region, lanes, offsets in self._locate(addresses, dtype.bytes):
-            tally = region.tally(name, dtype.bytes)
-            tally[offsets // dtype.bytes] = totals[lanes] = totals[lanes] + tally[offsets // dtype.bytes]
-        return totals
+        before = self._gather(dtype, queues.addresses)
+        found, after = queues.update(numerics, kind, before, tile, expected and _masked(expected, mask), tally)
+        self._scatter(queues.addresses, after)
+        return _spread(found.unknown_where(not alone), mask, Tile.from_bits(0, dtype))
 
     def _gather(self, dtype: DType, addresses: np.ndarray) -> Tile:
         packed = dtype.bits == 4
@@ -241,7 +190,7 @@ class Memory:
             if region.read_only:
                 raise BadAddress(f"this writes to {region.read_only}, which is read-only")
         for region, lanes, offsets in places:
-            part = _pick(tile, lanes)
+            part = tile.pick(lanes)
             region.written = True
             region.plane("data", tile.dtype.bytes)[offsets] = part.bits
             if not (part.is_exact and region.is_exact):
@@ -251,7 +200,7 @@ class Memory:
         """Each nibble joins its neighbour, and a byte is unknown if either is undecided."""
         for half in (0, 1):
             lanes = np.flatnonzero(addresses % 2 == half)
-            at, part = addresses[lanes] >> 1, _pick(tile, lanes)
+            at, part = addresses[lanes] >> 1, tile.pick(lanes)
             old = self._gather(dtypes.u8, at)
             merged = Tile(dtypes.u8, old.data & (0xF0 >> 4 * half) | part.bits << 4 * half)
             self._scatter(at, merged.unknown_where(old.undecided | part.undecided))
@@ -300,33 +249,22 @@ def _tag_word(dtype: DType) -> np.unsignedinteger:
     return formats.bits_type(dtype).type(int.from_bytes(bytes([_TAGS[dtype]]) * dtype.bytes))
 
 
-def _pick(tile: Tile, lanes: Any) -> Tile:
-    return tile.move(lambda plane: plane[lanes])
-
-
 def _active(addresses: np.ndarray, tile: Tile, mask: Any) -> tuple[np.ndarray, Tile, np.ndarray]:
     """The addresses and elements that the mask lets through, in a row, and the whole mask."""
     addresses, mask, _ = np.broadcast_arrays(addresses, mask, tile.data)
-    return addresses[mask], tile.move(lambda plane: np.broadcast_to(plane, mask.shape)[mask]), mask
+    return addresses[mask], _masked(tile, mask), mask
 
 
-def _turns(addresses: np.ndarray) -> np.ndarray:
-    """How many earlier lanes have each lane's address."""
-    order = np.argsort(addresses, kind="stable")
-    turns = np.empty(len(order), np.int64)
-    turns[order] = np.arange(len(order)) - np.searchsorted(addresses[order], addresses[order])
-    return turns
+def _masked(tile: Tile, mask: np.ndarray) -> Tile:
+    return tile.move(lambda plane: np.broadcast_to(plane, mask.shape)[mask])
 
 
-def _merge_rivals(addresses: np.ndarray, tile: Tile) -> tuple[np.ndarray, Tile]:
-    order = np.argsort(addresses, kind="stable")
-    addresses, tile = addresses[order], _pick(tile, order)
-    firsts = np.flatnonzero(np.diff(addresses, prepend=addresses[0] - 1))
-    if len(firsts) == len(addresses):
-        return addresses, tile
-    (low, high), last = tile.ends, _pick(tile, np.append(firsts[1:], len(addresses)) - 1)
-    return addresses[firsts], last.within(np.minimum.reduceat(low, firsts), np.fmax.reduceat(high, firsts))
+def _spread(row: Tile, mask: np.ndarray, fill: Tile) -> Tile:
+    """Undoes `_masked`."""
 
+    def merge(active: np.ndarray, others: np.ndarray) -> np.ndarray:
+        merged = np.array(np.broadcast_to(others, mask.shape))
+        merged[mask] = active
+        return merged
 
-def _is_fractional(tile: Tile) -> np.ndarray:
-    return (np.rint(tile.numbers) != tile.numbers) | tile.undecided
+    return move(merge, row, fill)

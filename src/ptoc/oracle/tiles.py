@@ -96,6 +96,9 @@ class Tile:
         """Applies a numpy function that only moves, repeats or drops elements."""
         return move(rearrange, self)
 
+    def pick(self, index: Any) -> Tile:
+        return self.move(lambda plane: plane[index])
+
     def within(self, low: np.ndarray, high: np.ndarray, unknown: Any = False) -> Tile:
         """These elements with new intervals, whose ends are numbers of the type."""
         numbers = self.numbers
