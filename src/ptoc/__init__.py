@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from ptoc.errors import Error, InternalError, Mismatch
 
 if TYPE_CHECKING:
-    from ptoc import emulator
+    from ptoc import emulator, lang, ops
     from ptoc.frontend.expressions import cdiv
     from ptoc.ring import Prefetch, StageRing
     from ptoc.runtime.kernel import Kernel, kernel, load, parse
     from ptoc.runtime.libraries import view
+    from ptoc.runtime.tuning import autotune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,10 +21,13 @@ __all__ = [
     "Mismatch",
     "Prefetch",
     "StageRing",
+    "autotune",
     "cdiv",
     "emulator",
     "kernel",
+    "lang",
     "load",
+    "ops",
     "parse",
     "view",
 ]
@@ -39,6 +43,7 @@ _HOMES = {
     "load": "runtime.kernel",
     "parse": "runtime.kernel",
     "view": "runtime.libraries",
+    "autotune": "runtime.tuning",
 }
 
 

@@ -44,7 +44,8 @@ class Frame(Statements):
 
 def as_function(function: Any) -> Any:
     """The plain function behind a kernel, so that one kernel can serve as another's helper."""
-    return getattr(getattr(function, "program", None), "function", function)
+    program = getattr(function, "__dict__", {}).get("program")
+    return getattr(program, "function", function)
 
 
 @dataclass(eq=False, slots=True)

@@ -61,13 +61,21 @@ def branch(state: State, condition: Value, then: Callable[[], None], otherwise: 
             run()
         ends.append(state.read())
     merged, places = _merge(state, condition, blocks, ends)
+    sources = {place: (type, *(_identity(end, place) for end in ends)) for place, type in places.items()}
+    distinct = {source: place for place, source in sources.items()}  # places that hold the same share a result
     for block, end in zip(blocks, ends):
         with b.inside(block):
             block.yields = [
-                as_type(leaf(end[slot], path), type) if slot in end else placeholder(type)
-                for (slot, path), type in places.items()
+                as_type(leaf(end[slot], path), places[slot, path]) if slot in end else placeholder(places[slot, path])
+                for slot, path in distinct.values()
             ]
-    state.write(_filled(merged, places, _choose(condition, blocks)))
+    results = dict(zip(distinct, _choose(condition, blocks)))
+    state.write(_filled(merged, places, [results[source] for source in sources.values()]))
+
+
+def _identity(snapshot: Snapshot, place: Place) -> Value | str:
+    found = leaf(snapshot[place[0]], place[1]) if place[0] in snapshot else None
+    return found.value if isinstance(found, Tile) else repr(found)
 
 
 def _merge(

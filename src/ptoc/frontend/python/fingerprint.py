@@ -111,7 +111,7 @@ class _Reader:
         captured = self._items(lambda: [*map(_contents, function.__closure__ or ())]) if code.co_freevars else []
         if is_library(code):
             return [code.co_qualname, *(part for part in captured if callable(part))]
-        names = sorted({name for inner in nested_code(code) for name in inner.co_names})
+        names = sorted({name for inner in nested_code(code) for name in inner.co_names if name.isidentifier()})
         self._names.update(names)
         definition = find_definition(code)
         found = [self._bound(function.__globals__, name) for name in names if name in function.__globals__]

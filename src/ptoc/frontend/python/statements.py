@@ -154,10 +154,14 @@ class Statements(Expressions):
             self.scope.variables.pop(RESULT, None)
             proceed()
 
-        if jumped is False:
+        def gone(known: Value) -> None:
+            flags = {name: self.scope.variables[name] for name in FLAGS}
+            self.scope.variables |= {name: True for name, flag in flags.items() if getattr(flag, "value", 0) is known}
+
+        if isinstance(jumped, Tile):
+            branch(self.state(), jumped.value, partial(gone, jumped.value), afresh)
+        elif not jumped:
             afresh()
-        elif jumped is not True:
-            branch(self.state(), jumped.value, lambda: None, afresh)
 
     # Loops
 

@@ -1,0 +1,61 @@
+"""Splitting a long sum over several blocks. Their parts are added in a fixed order, so results repeat bit for bit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import ptoc.lang as pt
+from ptoc.ops.common import unravel
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.kernel import kernel
+from ptoc.runtime.operation import Steps
+
+Activation = Callable[[pt.Tile], pt.Tile]
+_LEAST_STEPS = 4  # in each part; fewer would not pay for the second launch
+_MOST_PARTS = 32
+_WIDTH = 512
+
+
+def count_parts(steps: Steps, blocks: int, wanted_blocks: int, k_steps: int) -> int:
+    """Into how many parts to cut a walk of `k_steps` so that `blocks` blocks become about `wanted_blocks`."""
+    parts = min(wanted_blocks // max(blocks, 1), k_steps // _LEAST_STEPS, _MOST_PARTS)
+    if parts <= 1 or steps.options.strict:
+        return 1
+    return pt.cdiv(k_steps, pt.cdiv(k_steps, parts))  # none is left empty
+
+
+def own_steps(extent: Any, step: int, is_split: bool) -> Any:
+    """This block's share of `range(0, extent, step)`. Axis 1 of the grid numbers the parts."""
+    if not is_split:
+        return range(0, extent, step)
+    share = pt.cdiv(pt.cdiv(extent, step), pt.grid_size(1)) * step
+    first = pt.block_id(1) * share
+    return range(first, min(first + share, extent), step)
+
+
+def finished(total: pt.Tile, bias: Any, activation: Activation | None, batch: Any, origin: Any) -> pt.Tile:
+    """A tile of the product at `origin`, with its bias and activation."""
+    if bias is not None and bias.ndim == 1:
+        total = total + pt.load(bias, origin[1], total.shape[1])
+    elif bias is not None:
+        total = total + pt.load(bias[batch], origin, total.shape)
+    return total if activation is None else activation(total)
+
+
+@kernel
+def add_parts(out: pt.Array, parts: pt.Array, bias: Any, activation: pt.const) -> None:
+    *batch, row, column = unravel(pt.block_id(0), (*out.shape[:-1], pt.cdiv(out.shape[-1], _WIDTH)))
+    origin = (row, column * _WIDTH)
+    total = pt.zeros((1, _WIDTH), parts.dtype)
+    for part in range(parts.shape[0]):
+        total += pt.load(parts[part, *batch], origin, (1, _WIDTH))
+    pt.store(out[*batch], origin, finished(total, bias, activation, tuple(batch), origin))
+
+
+def join(
+    steps: Steps, out: Array, parts: Array, bias: Array | None = None, activation: Activation | None = None
+) -> None:
+    """out = the sum of `parts` over its first axis."""
+    steps.launch(add_parts[prod(out.shape[:-1]) * pt.cdiv(out.shape[-1], _WIDTH)], out, parts, bias, activation)
