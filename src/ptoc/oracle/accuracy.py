@@ -31,13 +31,14 @@ class Accuracy(NamedTuple):
         return np.where(np.isfinite(result) & np.isfinite(x), error, 0.0)
 
 
+# Each allows for the whole error that the PTX ISA permits its approximate instructions.
 DEFAULT = {
-    "exp": Accuracy(5, 0.75),
+    "exp": Accuracy(6, 0.75),
     "exp2": Accuracy(2),
     "log": Accuracy(2),
     "log2": Accuracy(2),
     "rsqrt": Accuracy(2),
-    "tanh": Accuracy(4),
+    "tanh": Accuracy(5),
     "erf": Accuracy(2),
     "sin": Accuracy(2),
     "cos": Accuracy(2),

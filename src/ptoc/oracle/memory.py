@@ -17,7 +17,7 @@ from ptoc.isa import dtypes, formats
 from ptoc.isa.dtypes import DType
 from ptoc.oracle.numerics import Numerics
 from ptoc.oracle.queues import Queues
-from ptoc.oracle.tiles import Tile, move
+from ptoc.oracle.tiles import Tile, choose, move
 
 _TAGS = {dtype: tag for tag, dtype in enumerate(dtypes.ALL, 1)}
 
@@ -51,6 +51,27 @@ class _Region:
             else:
                 self._planes[name] = np.zeros(length, np.uint8)
         return np.ndarray((length - size + 1,), f"u{size}", self._planes[name], strides=(1,))
+
+    def read(self, dtype: DType, offsets: np.ndarray) -> Tile:
+        exact = Tile.from_bits(self.plane("data", dtype.bytes)[offsets], dtype)
+        if self.is_exact or not (tags := self.plane("tag", dtype.bytes)[offsets]).any():
+            return exact
+        low, high = (formats.from_bits(self.plane(name, dtype.bytes)[offsets], dtype) for name in ("low", "high"))
+        bounded = tags == _tag_word(dtype)
+        stored_as_another_type = (tags != 0) & ~bounded
+        return choose(bounded, Tile(dtype, exact.data, low, high), exact).unknown_where(stored_as_another_type)
+
+    def write(self, offsets: np.ndarray, tile: Tile) -> None:
+        self.written = True
+        self.plane("data", tile.dtype.bytes)[offsets] = tile.bits
+        if not (tile.is_exact and self.is_exact):
+            self.write_ends(offsets, tile)
+
+    def write_ends(self, offsets: np.ndarray, tile: Tile) -> None:
+        size = tile.dtype.bytes
+        self.plane("tag", size)[offsets] = tile.undecided * _tag_word(tile.dtype)
+        for name, plane in zip(("low", "high"), tile.planes[1:]):
+            self.plane(name, size)[offsets] = formats.to_bits(plane, tile.dtype)
 
     def tally(self, name: str, size: int) -> np.ndarray:
         """A float64 for each aligned word of `size` bytes."""
@@ -90,7 +111,7 @@ class Memory:
         for name, bound in (bounds or {}).items():
             if name in self._homes and np.any(bound):
                 offsets = self._addresses(name) - self._homes[name].start
-                _write_ends(self._homes[name], offsets, self.contents(name).widened_by(np.asarray(bound)))
+                self._homes[name].write_ends(offsets, self.contents(name).widened_by(np.asarray(bound)))
 
     def address(self, name: str) -> int:
         """Where an array's first element lies."""
@@ -164,23 +185,16 @@ class Memory:
         return _spread(found.unknown_where(not alone), mask, Tile.from_bits(0, dtype))
 
     def _gather(self, dtype: DType, addresses: np.ndarray) -> Tile:
-        packed = dtype.bits == 4
-        bits = np.zeros((3, len(addresses)), formats.bits_type(dtype))
-        unknown, exact = np.zeros(len(addresses), bool), True
-        for region, lanes, offsets in self._locate(addresses >> packed, dtype.bytes):
-            bits[:, lanes] = data = region.plane("data", dtype.bytes)[offsets]
-            unknown[lanes] = region in self._given_up
-            if not region.is_exact:
-                tags = region.plane("tag", dtype.bytes)[offsets]
-                bounded = tags == _tag_word(dtype)
-                unknown[lanes] |= (tags != 0) & ~bounded  # stored as another type
-                exact &= not bounded.any()
-                for row, name in ((1, "low"), (2, "high")):
-                    bits[row, lanes] = np.where(bounded, region.plane(name, dtype.bytes)[offsets], data)
-        if packed:
-            bits = bits >> (addresses % 2 * 4).astype(np.uint8) & 15
-        data, low, high = formats.from_bits(bits, dtype)
-        return (Tile(dtype, data) if exact else Tile(dtype, data, low, high)).unknown_where(unknown)
+        if dtype.bits == 4:
+            whole = self._gather(dtypes.u8, addresses >> 1)
+            return Tile.from_bits(whole.data >> addresses % 2 * 4 & 15, dtype).unknown_where(whole.undecided)
+        lanes, parts = [], []
+        for region, inside, offsets in self._locate(addresses, dtype.bytes):
+            lanes.append(inside)
+            parts.append(region.read(dtype, offsets).unknown_where(region in self._given_up))
+        if len(parts) <= 1:
+            return parts[0] if parts else Tile.from_bits(addresses, dtype)
+        return move(lambda *planes: np.concatenate(planes), *parts).pick(np.argsort(np.concatenate(lanes)))
 
     def _scatter(self, addresses: np.ndarray, tile: Tile) -> None:
         if tile.dtype.bits == 4:
@@ -190,11 +204,7 @@ class Memory:
             if region.read_only:
                 raise BadAddress(f"this writes to {region.read_only}, which is read-only")
         for region, lanes, offsets in places:
-            part = tile.pick(lanes)
-            region.written = True
-            region.plane("data", tile.dtype.bytes)[offsets] = part.bits
-            if not (part.is_exact and region.is_exact):
-                _write_ends(region, offsets, part)
+            region.write(offsets, tile.pick(lanes))
 
     def _scatter_nibbles(self, addresses: np.ndarray, tile: Tile) -> None:
         """Each nibble joins its neighbour, and a byte is unknown if either is undecided."""
@@ -236,13 +246,6 @@ class Memory:
         array = self.arrays[name]
         steps = np.ix_(*(np.arange(extent) * stride for extent, stride in zip(array.shape, array.strides)))
         return np.asarray(sum(steps, np.int64(self.address(name))))
-
-
-def _write_ends(region: _Region, offsets: np.ndarray, tile: Tile) -> None:
-    size = tile.dtype.bytes
-    region.plane("tag", size)[offsets] = tile.undecided * _tag_word(tile.dtype)
-    for name, plane in zip(("low", "high"), tile.planes[1:]):
-        region.plane(name, size)[offsets] = formats.to_bits(plane, tile.dtype)
 
 
 def _tag_word(dtype: DType) -> np.unsignedinteger:

@@ -160,7 +160,7 @@ class Numerics:
             if kind == "mul":
                 return self._round(Tile.of(fold(np.multiply, x.numbers), dtype), sums.of_product(x, length, fold))
             result = self._round(Tile.of(fold(np.add, x.numbers) + 0.0, dtype), sums.of_sum(x, length, fold))
-            return replace(result, open_terms=length)
+            return replace(result, open_terms=1)  # sums added up in a loop may be folded once, after it
         ordered = arithmetic.scan if running else arithmetic.reduce
         result = Tile.of(ordered(kind, dtype, x.numbers, axis), dtype)
         if rounds and (self.covers_unrounded or (kind == "mul" and not x.is_exact)):
@@ -231,7 +231,9 @@ class Numerics:
             low, high = (np.where(np.isinf(x), x, np.nextafter(x, to)) for x, to in ((low, -np.inf), (high, np.inf)))
         else:
             low, high = rounding.round_float(low, result.dtype, "RTM"), rounding.round_float(high, result.dtype, "RTP")
-        return result.within(low, high, unknown | intervals.overflows_both_ways(interval[:2], low))
+        if formats.FORMATS[result.dtype].infinity is None:
+            unknown = unknown | intervals.overflows_both_ways(interval[:2], low)
+        return result.within(low, high, unknown)
 
     def _has_loose_bits(self, x: Tile) -> np.ndarray:
         """Where a GPU may have made a NaN of its own in place of the canonical one."""

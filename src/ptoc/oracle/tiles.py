@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ptoc.isa.dtypes import DType
 Ends = tuple[np.ndarray, np.ndarray]  # the least and greatest number that each element can be
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Tile:
     """An immutable array of any rank. An element whose interval is its whole type is *unknown*, and may be NaN too."""
 
@@ -47,7 +48,7 @@ class Tile:
     def is_exact(self) -> bool:
         return self.low is None
 
-    @property
+    @cached_property
     def numbers(self) -> np.ndarray:
         return formats.to_numbers(self.data, self.dtype)
 
@@ -62,7 +63,7 @@ class Tile:
             return self.data, self.data, self.data
         return self.data, self.low, self.high
 
-    @property
+    @cached_property
     def ends(self) -> Ends:
         """The intervals as numbers. Those of an unknown float are infinite, whether or not its type has infinities."""
         if self.is_exact:
@@ -102,7 +103,7 @@ class Tile:
     def within(self, low: np.ndarray, high: np.ndarray, unknown: Any = False) -> Tile:
         """These elements with new intervals, whose ends are numbers of the type."""
         numbers = self.numbers
-        if self.dtype.is_float:
+        if self.dtype.is_float and not _all_finite(numbers, low, high):
             invalid = np.isnan(numbers)
             unknown = unknown | (np.isnan(low) != invalid) | (np.isnan(high) != invalid)
             unknown = unknown | np.isinf(low) & (low == -high)
@@ -113,7 +114,9 @@ class Tile:
         undecided = low < high
         if not undecided.any():
             return Tile(self.dtype, self.data)
-        low, high = (np.where(undecided, formats.from_numbers(end, self.dtype), self.data) for end in (low, high))
+        low, high = (formats.from_numbers(end, self.dtype) for end in (low, high))
+        if not undecided.all():  # an exact element's ends keep its very bits
+            low, high = np.where(undecided, low, self.data), np.where(undecided, high, self.data)
         return Tile(self.dtype, self.data, low, high)
 
     def unknown_where(self, unknown: Any) -> Tile:
@@ -149,6 +152,10 @@ def choose(condition: Any, a: Tile, b: Tile) -> Tile:
         return np.where(condition, first, second)
 
     return move(pick, a, b)
+
+
+def _all_finite(*arrays: np.ndarray) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def whole_range(dtype: DType) -> tuple[Any, Any]:
