@@ -1,0 +1,8 @@
+"""The PTO assembly front end.
+
+text -> parser (headers, instructions, binding) -> graph -> regions, liveness -> lowering
+"""
+
+from ptoc.frontend.assembly.program import parse_program
+
+__all__ = ["parse_program"]

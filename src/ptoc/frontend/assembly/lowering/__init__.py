@@ -1,0 +1,1 @@
+"""From basic blocks to SSA: one function, which is the program of a thread block."""

@@ -1,0 +1,161 @@
+"""Loads, stores and moves, of tiles and of scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ptoc.errors import Error
+from ptoc.frontend.assembly.lowering.numbers import bounds
+from ptoc.frontend.assembly.lowering.operands import Step
+from ptoc.frontend.assembly.lowering.state import State, entry
+from ptoc.frontend.assembly.lowering.tiles import NUMBERS, Size, Tile, Tiles
+from ptoc.ir import Value
+from ptoc.ir.arguments import ADDRESS_LIMIT
+from ptoc.ir.ops import RawAccess
+from ptoc.isa import dtypes as t
+from ptoc.isa.dtypes import DType
+from ptoc.isa.scalars import check_alignment, on_stack
+from ptoc.isa.tiles import PES, Descriptor, Number, known
+
+_WORD_BYTES = 8
+
+
+def _address(tiles: Tiles, address: Number) -> Value:
+    if known(address) and not on_stack(address):
+        cause = f"the address {address % (1 << 64):#x} lies in no array; addresses come from the kernel's arguments"
+        raise Error(cause, tiles.b.location, "DataPage")
+    return tiles.numbers.value(address)
+
+
+def _strided(step: Step, parts: int, data: Value) -> RawAccess:
+    """One PE's access if the tile has one part."""
+    region = step.results[0]
+    numbers = [step.o.scalar("base"), step.o.pitch(region), region.rows, region.columns, step.active]
+    base, *others = [step.numbers.lane(number, step.pes[0]) if parts == 1 else number for number in numbers]
+    pitch, rows, columns, active = map(step.numbers.value, others)
+    return RawAccess(_address(step.tiles, base), pitch, rows, columns, active, data)
+
+
+def _load(step: Step) -> Tile:
+    info = step.results[0]
+    parts = 1 if step.bundle.destinations["d"].is_shared and len(step.pes) == 1 else PES
+    info = step.tiles.lane(info, step.pes[0]) if parts == 1 else info
+    size = step.sizes.of(info, step.o)
+    loaded = step.b.raw_load(_strided(step, parts, step.tiles.zeros(info.dtype)), (parts, *size))
+    return Tile(info, step.tiles.stack(loaded), parts, is_zero_padded=True)
+
+
+def _store(step: Step) -> list[Value]:
+    tiles, region, tile = step.tiles, step.results[0], step.sources["a"]
+    tile = tile if len(step.pes) == 1 else tiles.for_each_pe(tile)
+    stored = region.rows, region.columns
+    is_inside = region.is_cube or all(x == y or bounds(x)[1] <= bounds(y)[0] for x, y in zip(stored, tile.extents))
+    if is_inside or tile.info.pad is None:
+        data = tiles.resized(tile, step.sizes.of(region, step.o, [tile.size])).data
+    else:
+        data = tiles.with_padding(tile, step.sizes.of(region, step.o))
+    step.b.raw_store(_strided(step, tile.parts, tiles.split(data, tile.parts)))
+    return []
+
+
+def _move(step: Step) -> Tile:
+    source, info = step.sources["a"], step.results[0]
+    if source.parts == 1 and step.bundle.destinations["d"].is_shared and len(step.pes) == 1:
+        return source._replace(info=step.tiles.lane(info, step.pes[0]))
+    return step.tiles.for_each_pe(source)
+
+
+def _exchange(step: Step) -> Tile:
+    b, source, peer = step.b, step.sources["a"], step.numbers.value(step.o.scalar_within("peer", 0, PES - 1))
+    fields = {name: getattr(source.info, name) for name in NUMBERS}
+    moved = {
+        name: b.take(x, b.broadcast(peer, x.shape), 0) for name, x in fields.items() if isinstance(x, Value) and x.shape
+    }
+    step.results[0] = source.info._replace(**moved)
+    peers = b.broadcast(b.reshape(peer, (peer.type.size, 1, 1)), (PES, 1, 1))
+    return source._replace(data=step.tiles.stack(b.take(step.tiles.split(source.data), peers, 0)))
+
+
+def _elements(step: Step, region: Descriptor, size: Size) -> tuple[Value, list[Value | int], Value]:
+    """The view, origin and mask of a gather or scatter. Its view is all of memory, as one row of elements."""
+    b, tiles, dtype = step.b, step.tiles, region.dtype
+    base, offsets = _address(tiles, step.o.scalar("base")), b.convert(step.data("index", size), t.i64)
+    if base.shape:
+        base, offsets = b.const(0), b.add(offsets, tiles.per_row(base, size[0]))
+    mask = step.numbers.both(tiles.is_valid(Tile(region, offsets)), tiles.per_row(step.active, size[0]))
+    if "mask" in step.sources:
+        mask = step.numbers.both(mask, b.convert(step.data("mask", size), t.boolean))
+    view = b.view(dtype, base, [ADDRESS_LIMIT] * 2, [0, dtype.bytes], None)
+    return view, [0, b.map("shr", offsets, dtype.bytes.bit_length() - 1)], mask
+
+
+def _load_at(step: Step) -> Value:
+    info, size = step.results[0], step.size(*step.sources)
+    view, origin, mask = _elements(step, info, size)
+    fill = step.tiles.element(info.pad or 0, info.dtype, size[0])
+    return step.b.load(view, origin, (PES * size[0], size[1]), fill, mask, inside=(True, True))
+
+
+def _store_at(step: Step) -> list[Value]:
+    size = step.size(*step.sources)
+    view, origin, mask = _elements(step, step.results[0], size)
+    step.b.store(view, origin, step.data("a", size), mask, inside=(True, True))
+    return []
+
+
+def _swap_at(step: Step) -> Value:
+    size = step.size(*step.sources)
+    view, origin, mask = _elements(step, step.results[0], size)
+    return step.b.atomic("cas", view, origin, step.data("new", size), mask, step.data("expected", size), (True, True))
+
+
+FAMILIES: dict[str, Callable[[Step], Value | Tile | list[Value]]] = {
+    "prefetch": lambda step: [],  # the stage ring is what fetches ahead
+    "load": _load,
+    "store": _store,
+    "move": _move,
+    "exchange": _exchange,
+    "load_at": _load_at,
+    "store_at": _store_at,
+    "swap_at": _swap_at,
+}
+
+
+# Scalars. A word of the stack is one more register, so spilling costs nothing.
+
+
+def _scalar_access(tiles: Tiles, pes: Value, address: Number, data: Value, parts: int) -> RawAccess:
+    one, active = tiles.b.const(1), pes if parts == PES else tiles.numbers.anywhere(pes)
+    return RawAccess(_address(tiles, address), tiles.b.const(0), one, one, active, data)
+
+
+def _stack_word(tiles: Tiles, address: int, dtype: DType) -> tuple[int, int]:
+    """The address of the word, and the first bit in it."""
+    check_alignment(address, dtype, tiles.b.location)
+    return address - address % _WORD_BYTES, address % _WORD_BYTES * 8
+
+
+def load_scalar(tiles: Tiles, state: State, pes: Value, dtype: DType, address: Number) -> Number:
+    b, compute = tiles.b, tiles.numbers.compute
+    if known(address) and on_stack(address):
+        word, first = _stack_word(tiles, address, dtype)
+        shifted = compute("shr", entry(state, word) or 0, first)
+        return compute("sext" if dtype.kind == "signed" else "zext", shifted, dtype.bits)
+    shape = _address(tiles, address).shape
+    parts = PES if shape else 1
+    loaded = b.raw_load(_scalar_access(tiles, pes, address, b.const(0, dtype), parts), (parts, 1, 1))
+    return b.convert(b.reshape(loaded, shape), t.i64)
+
+
+def store_scalar(tiles: Tiles, state: State, pes: Value, dtype: DType, address: Number, value: Number) -> None:
+    b, compute = tiles.b, tiles.numbers.compute
+    if known(address) and on_stack(address):
+        word, first = _stack_word(tiles, address, dtype)
+        if dtype.bytes < _WORD_BYTES:
+            others = compute("and", entry(state, word) or 0, compute("xor", (1 << dtype.bits) - 1 << first, -1))
+            value = compute("or", compute("shl", compute("zext", value, dtype.bits), first), others)
+        state[word] = (value,)
+        return
+    data = b.convert(tiles.numbers.value(value), dtype)
+    parts = PES if data.shape or _address(tiles, address).shape else 1
+    b.raw_store(_scalar_access(tiles, pes, address, b.reshape(b.broadcast(data, (parts,)), (parts, 1, 1)), parts))

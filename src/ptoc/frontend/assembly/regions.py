@@ -1,0 +1,140 @@
+"""Finds the loops of a graph of blocks, and arranges it as a tree that can be lowered in one walk."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from ptoc.errors import Error
+from ptoc.frontend.assembly.graph import MAX_NESTING
+from ptoc.isa.bundles import BasicBlock
+from ptoc.isa.scalars import Instruction
+
+
+@dataclass(eq=False)
+class Region:
+    """A block, or the whole loop that it begins, then the regions that can be reached only through it."""
+
+    block: BasicBlock
+    body: Region | None = None  # of the loop; it starts with the same block
+    children: list[Region] = field(default_factory=list)  # each after all that can lead to it
+
+    def walk(self) -> Iterator[Region]:
+        """This region and those below it, in order, without looking into loops."""
+        pending = [self]
+        while pending:
+            yield (region := pending.pop())
+            pending += reversed(region.children)
+
+
+def find_regions(first: BasicBlock, end: BasicBlock) -> Region:
+    """Also numbers the blocks. The tree leaves out `end`, which comes after them all."""
+    loops = _Loops(first, end)
+    if loops.rotate():
+        loops = _Loops(first, end)
+    root = loops.tree()
+    end.position = _number(root, 0, 0)
+    return root
+
+
+def blocks_of(root: Region) -> Iterator[BasicBlock]:
+    for region in root.walk():
+        yield from blocks_of(region.body) if region.body else [region.block]
+
+
+def _number(root: Region, position: int, depth: int) -> int:
+    if depth > MAX_NESTING:
+        raise Error(f"loops may be nested at most {MAX_NESTING} deep", root.block.location)
+    for region in root.walk():
+        if region.body:
+            position = _number(region.body, position, depth + 1)
+            region.block.loop_end = position - 1
+        else:
+            region.block.position, position = position, position + 1
+    return position
+
+
+class _Loops:
+    """The natural loops, each known by its header."""
+
+    def __init__(self, first: BasicBlock, end: BasicBlock) -> None:
+        import networkx  # slow to import
+
+        self.networkx, self.first, self.graph = networkx, first, networkx.DiGraph()
+        self.graph.add_node(first)
+        pending = [first]
+        while pending:
+            block = pending.pop()
+            for successor in block.successors:
+                pending += [successor] * (successor not in self.graph and successor is not end)
+                self.graph.add_edges_from([(block, successor)] * (successor is not end))
+        self.order: list[BasicBlock] = list(networkx.dfs_postorder_nodes(self.graph, first))[::-1]
+        self.rank = {block: rank for rank, block in enumerate(self.order)}
+        self.latches: dict[BasicBlock, list[BasicBlock]] = {}
+        self.parent: dict[BasicBlock, BasicBlock] = {}  # the innermost loop around a block, or around a header's loop
+        self._outermost: dict[BasicBlock, BasicBlock] = {}
+        for header in reversed(self.order):  # inner loops first
+            if latches := [block for block in self.graph.pred[header] if self.rank[block] >= self.rank[header]]:
+                self.latches[header] = latches
+                self._collect(header)
+
+    def _collect(self, header: BasicBlock) -> None:
+        pending = list(self.latches[header])
+        while pending:
+            path = [pending.pop()]
+            while path[-1] in self._outermost:
+                path.append(self._outermost[path[-1]])
+            if (block := path[-1]) is not header:
+                if self.rank[block] < self.rank[header]:
+                    cause = "the loop that starts here is also entered further on; such control flow is not supported"
+                    raise Error(f"{cause}: give the loop one entry", header.location)
+                self.parent[block] = header
+                pending += self.graph.pred[block]
+            self._outermost.update((inner, header) for inner in path if inner is not header)
+
+    def contains(self, header: BasicBlock, block: BasicBlock | None) -> bool:
+        for _ in range(MAX_NESTING + 1):  # a deeper nest is refused later
+            block = block if block is header or block is None else self.parent.get(block)
+        return block is header
+
+    def rotate(self) -> bool:
+        """Copies each scalar test at the top of a loop to its bottom, where it gives the loop a trip count."""
+        rotated = False
+        for header, latches in self.latches.items():
+            inside = [self.contains(header, successor) for successor in header.successors]
+            tested_below = all(not all(self.contains(header, s) for s in latch.successors) for latch in latches)
+            if inside.count(False) != 1 or tested_below or not all(isinstance(s, Instruction) for s in header.steps):
+                continue
+            at = inside.index(True)
+            header.successors[at] = BasicBlock(header.location, successors=[header.successors[at]])
+            test = replace(header, successors=list(header.successors))
+            for latch in latches:
+                latch.successors = [test if successor is header else successor for successor in latch.successors]
+            rotated = True
+            self._moved(header, test)
+        return rotated
+
+    def _moved(self, header: BasicBlock, test: BasicBlock) -> None:
+        """The copy of a test jumps wherever the original does, also back to an outer loop's header."""
+        for block in (test, *(successor for successor in header.successors if successor not in self.rank)):
+            self.parent[block] = header
+        for successor in header.successors:
+            if header in self.latches.get(successor, ()):
+                self.latches[successor].append(test)
+
+    def tree(self) -> Region:
+        dominators = self.networkx.immediate_dominators(self.graph, self.first)
+        # For each loop, and for None, the whole program: the regions of its own blocks and of the loops just inside.
+        regions: dict[BasicBlock | None, dict[BasicBlock, Region]] = defaultdict(dict)
+        for block in self.order:
+            loop = self.parent.get(block)
+            region = regions[loop][block] = Region(block)
+            if block in self.latches:
+                region.body = regions[block][block] = Region(block)
+            if block is not self.first:
+                above = dominators[block]
+                while above not in regions[loop]:
+                    above = self.parent[above]
+                regions[loop][above].children.append(region)
+        return regions[None][self.first]
