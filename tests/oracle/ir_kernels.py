@@ -7,6 +7,7 @@ from ptoc.ir import Builder, Function, verify
 from ptoc.ir.arguments import ArraySpec, ScalarSpec, declare_array
 from ptoc.isa import dtypes
 from ptoc.options import Options
+from ptoc.oracle.compare import compare
 from ptoc.oracle.interpreter import interpret
 
 
@@ -48,6 +49,18 @@ class Kernel:
         binary = compile_function(self.function, options or Options())
         args = [self.arrays[parameter.source.argument] for parameter in binary.parameters]
         emulator.launch(binary.ptx, args, binary.entry, grid, binary.threads, binary.shared_bytes)
+        return binary
+
+    def agrees(self, options, grid=(1,)):
+        """Runs the function both ways, from the same arrays, and compares."""
+        before = {name: array.copy() for name, array in self.arrays.items()}
+        bounds = self.interpret(grid, options)
+        expected = {name: self.arrays[name].copy() for name in bounds}
+        for name in bounds:
+            self.arrays[name][...] = before[name]
+        binary = self.emulate(grid, options)
+        for name, bound in bounds.items():
+            compare(name, self.arrays[name], expected[name], bound, self.types[name], options.strict)
         return binary
 
 

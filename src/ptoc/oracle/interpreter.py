@@ -104,7 +104,8 @@ class Interpreter:
     # Elementwise
 
     def map(self, op: Op, *operands: Tile) -> Tile:
-        return self.numerics.map(op.name, *operands)
+        numerics = Numerics(self.numerics.options.relaxed) if op.attrs.get("fast") else self.numerics
+        return numerics.map(op.name, *operands)
 
     def _select(self, op: Op, condition: Tile, a: Tile, b: Tile) -> Tile:
         return self.numerics.select(condition, a, b)

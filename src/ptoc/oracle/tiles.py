@@ -86,12 +86,13 @@ class Tile:
     @property
     def bound(self) -> np.ndarray:
         """How far a correct kernel's element may lie from each of these, in float64. Infinite if unknown."""
-        (low, high), numbers = self.ends, self.numbers
+        (low, high), numbers, (least, greatest) = self.ends, self.numbers, whole_range(self.dtype)
+        unknown = (low <= least) & (high >= greatest)
         if not self.dtype.is_float:  # differences of 64-bit integers are exact only as unsigned ones
             low, high, numbers = (x.astype(np.uint64) for x in (low, high, numbers))
         with np.errstate(all="ignore"):
             distance = np.fmax(high - numbers, numbers - low).astype(np.float64)
-        return np.where(self.undecided, np.where(np.isnan(distance), np.inf, distance), 0.0)
+        return np.where(self.undecided, np.where(unknown, np.inf, distance), 0.0)
 
     def move(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> Tile:
         """Applies a numpy function that only moves, repeats or drops elements."""

@@ -55,6 +55,14 @@ def test_a_narrow_fma_rounds_once(dtype):
     batch.check(Options())
 
 
+def test_reciprocals_are_correctly_rounded():
+    significands = formats.from_bits(0x3F800000 + np.arange(0x7FFFFF, 0, -37), f32)
+    x = np.concatenate([conversion_inputs(f32), significands])
+    batch = Batch(f32, x)
+    batch.expect("1 / x", batch.b.map("div", 1.0, batch.tiles[0]), arithmetic.apply("div", f32, np.float32(1), x))
+    batch.check(MODES["strict"])
+
+
 def test_signed_division_is_the_same_folded_and_at_run_time():
     for name, dtype, x, y, expected in (("floordiv", i32, 1, -2, -1), ("div", i32, 1, -2, 0), ("mod", f32, -5, 3, 1)):
         batch = Batch(dtype, *(np.array([number], dtype.host) for number in (x, y)))

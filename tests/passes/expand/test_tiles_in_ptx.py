@@ -32,23 +32,13 @@ from ptoc.isa.dtypes import (
     u32,
 )  # fmt: skip
 from ptoc.options import Options
-from ptoc.oracle.compare import compare
 from ptoc.passes.expand import expand
 
 DEFAULT, STRICT = Options(), Options(strict=True)
 
 
 def agrees(kernel, options=DEFAULT, grid=(1,)):
-    """Runs the function as it was written in the interpreter, and compiled in the emulator."""
-    before = {name: array.copy() for name, array in kernel.arrays.items()}
-    bounds = kernel.interpret(grid, options)
-    expected = {name: kernel.arrays[name].copy() for name in bounds}
-    for name in bounds:
-        kernel.arrays[name][...] = before[name]
-    binary = kernel.emulate(grid, options)
-    for name, bound in bounds.items():
-        compare(name, kernel.arrays[name], expected[name], bound, kernel.types[name], options.strict)
-    assemble(binary)
+    assemble(binary := kernel.agrees(options, grid))
     return binary
 
 

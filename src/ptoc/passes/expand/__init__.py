@@ -67,22 +67,21 @@ class _Expander(Rewriter):
 
     def factor(self, value: Value) -> sums.Typed:
         """A product's operand as it was before any exact widening, since tensor cores may take it so."""
-        while (op := value.made_by("convert")) and not op.attrs["saturate"] and not self.options.strict:
-            source = op.operands[0]
-            is_taken_as_it_is = value.dtype.bits <= 16
-            if is_taken_as_it_is or not holds_all(value.dtype, source.dtype):
+        while value.dtype.bits >= 32 and (op := value.made_by("convert")):
+            if op.attrs["saturate"] or not holds_all(value.dtype, op.operands[0].dtype):
                 break
-            value = source
+            value = op.operands[0]
         return Expr(self.b, self.new(value)), value.dtype
 
     def access(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         dtype = op.operands[0].dtype
-        if op.name == "atomic" and not atomics.is_native(op.attrs["kind"], dtype, self.options):
-            expected = Expr(self.b, operands[-1]) if op.attrs["kind"] == "cas" else None
-            return [atomics.update(op.attrs["kind"], Place(self.b, op, operands), expected, self.options).value]
-        if dtype.bits > 4:
+        if atomics.is_native(op.attrs["kind"], dtype, self.options) if op.name == "atomic" else dtype.bits > 4:
             return self.copy(op, operands)
+        place = Place(self.function, self.b, op, operands)
+        if op.name == "atomic":
+            expected = Expr(self.b, operands[-1]) if op.attrs["kind"] == "cas" else None
+            return [atomics.update(op.attrs["kind"], place, expected, self.options).value]
         if op.name == "load":
-            return [nibbles.load(Place(self.b, op, operands)).value]
-        nibbles.store(Place(self.b, op, operands))
+            return [nibbles.load(place).value]
+        nibbles.store(place)
         return ()

@@ -26,6 +26,7 @@ def update(kind: str, place: Place, expected: Expr | None, options: Options) -> 
     b, dtype, shape = place.b, place.dtype, place.shape
     if dtype.bits < 8 or dtype is boolean:
         raise Error(f"there are no atomic operations on {dtype}", b.location)
+    place.note(f"atomic {kind} on {dtype} is a compare-and-swap loop, as no instruction gives its result")
     word = unsigned(max(dtype.bits, 16))
     pending = place.touched(range(len(shape))).broadcast(shape)
     view, origin, shift = _words(place, word)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from ptoc.ir.ops import COMPARISONS
 from ptoc.isa.arithmetic import working_type
@@ -11,9 +12,10 @@ from ptoc.isa.formats import FORMATS
 from ptoc.options import Options
 from ptoc.passes.expand import functions
 from ptoc.passes.expand.conversions import canonical, carrier, narrow, to_odd, widen
-from ptoc.passes.expand.expr import NATIVE, Expr, where
+from ptoc.passes.expand.expr import NATIVE, Expr, shape_of, where
 from ptoc.passes.expand.remainders import REMAINDERS
 
+_FEW = 256  # elements: so few for each thread that f64, which is slow on some cards, does no harm
 _ON_BOOLEANS = ("and", "or", "xor", "not", "eq", "ne")
 _ON_HALVES = ("add", "sub", "mul", "fma")
 _ROUND_TWICE = ("add", "sub", "mul", "div", "sqrt", "mod", "floordiv")  # when widened: they need the working type
@@ -41,6 +43,8 @@ def unrounded(name: str, dtype: DType, operands: Sequence[Expr], options: Option
     if name in functions.ACCURATE:
         return functions.ACCURATE[name](operands[0].to(f64) if options.strict else operands[0])
     first, *others = [x.to(working_type(dtype)) for x in operands] if name in _ROUND_TWICE else operands
+    if name == "div" and first.dtype is f32 and first.value.constant == 1 and prod(shape_of(*operands)) <= _FEW:
+        return functions.reciprocal(others[0]).broadcast(shape_of(*operands))
     if name == "fma" and dtype not in (f32, f64):
         return to_odd(*(first.intrinsic(f"fma.{way}.f32", *others) for way in ("rz", "rm", "rp")))
     return REMAINDERS[name](first, *others) if name in REMAINDERS else first.map(name, *others)

@@ -10,7 +10,7 @@ from ptoc.passes.expand.expr import Expr, fields, power_of_two, signed, where
 
 
 def decode(code: Expr, dtype: DType, into: DType = f32) -> Expr:
-    """The value of a code of at most 8 bits, given as a u32. `into` is f32, or f16 where that `is_cheaper`."""
+    """The value of a code of at most 8 bits, given as a u32. `into` is f32, or f16 if it `decodes_to_f16`."""
     if dtype is hif8:
         return _decode_hif8(code.view(i32))
     if dtype is e8m0:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
-from ptoc.isa.dtypes import f32, i32
+from ptoc.isa.dtypes import f32, f64, i32
 from ptoc.isa.formats import FORMATS
 from ptoc.passes.expand.expr import Expr, fields, polynomial, power_of_two, signed, where
 from ptoc.passes.expand.trigonometry import sine
@@ -73,10 +73,22 @@ def rsqrt(x: Expr) -> Expr:
     return x.intrinsic("rsqrt.approx.f32") if x.dtype is f32 else 1.0 / x.map("sqrt")
 
 
+def reciprocal(x: Expr) -> Expr:
+    """1 / x in f32, correctly rounded, without the hundred instructions that a division keeps for rare operands.
+
+    One cubic Newton step gives over 50 bits, and no reciprocal of an f32 lies that close to a tie.
+    """
+    wide = x.to(f64)
+    guess = wide.intrinsic("rcp.approx.ftz.f64")
+    error = wide.intrinsic("neg.f64").fma(guess, 1.0)  # unlike a flip of the sign bit, this folds into the fma
+    refined = guess.fma(error.fma(error, error), guess).to(f32)
+    return where(refined.is_nan(), _rough_reciprocal(x), refined)  # zero and infinity
+
+
 def tanh(x: Expr) -> Expr:
     size, square = abs(x), x * x
     near = (polynomial(square, _tanh_series(8 if x.dtype is f32 else 18)[1:]) * square).fma(size, size)
-    far = _reciprocal(_normal_exp2(size * (2 * LOG2E)) + 1.0).fma(-2.0, 1.0)
+    far = _rough_reciprocal(_normal_exp2(size * (2 * LOG2E)) + 1.0).fma(-2.0, 1.0)
     return where(size >= _TANH_SERIES_END, far, near).with_sign_of(x)
 
 
@@ -119,7 +131,7 @@ def _normal_exp2(x: Expr) -> Expr:
     return x.intrinsic("ex2.approx.ftz.f32") if x.dtype is f32 else exp2(x)
 
 
-def _reciprocal(x: Expr) -> Expr:
+def _rough_reciprocal(x: Expr) -> Expr:
     return x.intrinsic("rcp.approx.ftz.f32") if x.dtype is f32 else 1.0 / x
 
 
@@ -143,7 +155,7 @@ def _split_log(x: Expr) -> tuple[Expr, Expr]:
     exponent = (bits - x.like(math.sqrt(0.5)).view(bits.dtype)) >> fraction_bits
     f = (bits - (exponent << fraction_bits)).view(dtype) - 1.0
     # log(1 + f) = 2 atanh(s) = 2s + s * tail, and 2s = f - s * f, which hides most of the error in s.
-    s = f * _reciprocal(f + 2.0)
+    s = f * _rough_reciprocal(f + 2.0)
     square = s * s
     tail = polynomial(square, [2 / n for n in range(3, 11 if dtype is f32 else 23, 2)])
     return where(is_small, exponent - 64, exponent).to(i32).to(dtype), s.fma(tail.fma(square, -f), f)

@@ -13,6 +13,7 @@ from ptoc.passes.expand.conversions import carrier, wrap
 from ptoc.passes.expand.expr import Expr, where
 
 WORD = 8  # nibbles
+_UNALIGNED = "since the tile is not known to cover whole bytes of the packed axis"
 
 
 def unpack(words: Expr, dtype: DType) -> Expr:
@@ -33,6 +34,7 @@ def load(place: Place) -> Expr:
     b, axis, fill = place.b, place.view.packed_axis, place.data
     group = _aligned_group(place, (WORD, 4, 2))
     if axis is None or group is None:
+        place.note(f"each {place.dtype} is loaded by itself, {_UNALIGNED}")
         index, shift = _split_index(place, 2)
         mask = place.touched(() if axis is None else (axis,))
         view, origin, inside = _in_groups(place, 2, index, checked=False)
@@ -53,6 +55,7 @@ def store(place: Place) -> None:
         view, origin, inside = _in_groups(place, 2, place.origin[axis] >> 1, checked=True)
         b.store(view, origin, (low | high << 4).to(u8).value, place.mask.value, inside)
         return
+    place.note(f"each {place.dtype} is merged into its byte by itself, {_UNALIGNED}")
     mask = place.touched(() if axis is None else (axis,))
     if _has_whole_words(place, WORD) and not any(at.shape for at in place.origin):
         # Atomics leave a neighbour's nibble alone even while another block is writing it.
