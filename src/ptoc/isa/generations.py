@@ -18,20 +18,21 @@ def cells(offset: int, size: int) -> int:
 
 def check_phase(destination: Destination, mask: Mask, open_masks: Collection[Mask]) -> None:
     """`open_masks` are those of the generations that are open in the destination's hand or Shared tile."""
-    name, assemble, fault = destination.name, destination.assemble, "BundleControl"
+    name, assemble = destination.name, destination.assemble
     if assemble is None:
-        cause = open_masks and f"{name} has an open generation; close it with LAST before an ordinary write"
+        if open_masks:
+            cause = f"{name} has an open generation; close it with LAST before an ordinary write"
+            raise Error(cause, destination.location, "BundleControl")
     elif assemble.is_first:
-        cause = mask in open_masks and f"{name} already has an open generation; close it with LAST before the next INIT"
+        if mask in open_masks:
+            cause = f"{name} already has an open generation; close it with LAST before the next INIT"
+            raise Error(cause, assemble.offset.location, "BundleControl")
     elif not open_masks:
         cause = f"{name} has no open generation; its first piece needs INIT = 1"
-    else:
-        cause, fault = (
-            mask not in open_masks and f"the generation in {name} was begun with another mask",
-            "TileLegality",
-        )
-    if isinstance(cause, str):
-        raise Error(cause, assemble.offset.location if assemble else destination.location, fault)
+        raise Error(cause, assemble.offset.location, "BundleControl")
+    elif mask not in open_masks:
+        cause = f"the generation in {name} was begun with another mask; all its pieces must have the same"
+        raise Error(cause, assemble.offset.location, "TileLegality")
 
 
 def overlap(destination: Destination, twice: int) -> Error:

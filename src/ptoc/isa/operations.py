@@ -47,8 +47,8 @@ class Operation(NamedTuple):
 
 def _row(name: str, engine: Any, selector: int, family: str, sources: str, *rest: Any, **more: Any) -> Operation:
     """Lists of roles are written as words."""
-    lists = {key: tuple(more[key].split()) for key in ("scalars", "destinations", "attributes") if key in more}
-    return Operation(name, engine, selector, family, tuple(sources.split()), *rest, **(more | lists))
+    more |= {key: tuple(more[key].split()) for key in ("scalars", "destinations", "attributes") if key in more}
+    return Operation(name, engine, selector, family, tuple(sources.split()), *rest, **more)
 
 
 def _elementwise() -> Iterator[Operation]:
@@ -123,6 +123,7 @@ def _irregular() -> Iterator[Operation]:
     def row(name: str, selector: int, family: str, sources: str, *rest: Any, **more: Any) -> Operation:
         return _row(name, "SFU", selector, family, sources, *rest, **({"attributes": ""} | more))
 
+    types: tuple[DType, ...]
     counts, scale = (t.i32, t.i16, t.u32, t.u16), "multiplier zero_point"
     yield row("TCI", 0x66, "count", "", counts, "one row: start + c, or start - c if down", scalars="start down")
     meaning = "1 where c <= r + diagonal (with upper: c >= r + diagonal), else 0"

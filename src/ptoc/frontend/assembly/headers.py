@@ -169,7 +169,7 @@ def _coded(field: str, word: Word) -> Any:
 
 
 def _data_attributes(header: Header, statement: Statement) -> None:
-    """Words are known by their spelling. A number is known by its place among all seven, or else is a layout or flag."""
+    """Words are known by their spelling. A number is known by its place among seven, or else is a layout or flag."""
     fields: dict[str, Any] = {}
     for place, word in enumerate(statement.expect(0, 8, "layout, type, pad, compare, rounding, sat, canonicalize")):
         if word.is_integer:

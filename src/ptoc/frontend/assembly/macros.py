@@ -24,7 +24,9 @@ def expand(statement: Statement) -> Iterator[Statement]:
     assert operation is not None
     settings, operands = _split(statement)
     sizes: dict[str, Word] = {}
-    types, attributes, flags, mask = [], [], ["0"] * 10, "1111"
+    types: list[Word] = []
+    attributes: list[Word] = []
+    flags, mask = ["0"] * 10, "1111"
     for word in settings:
         key, _, value = word.text.partition("=")
         if key in _SIZES:
@@ -34,7 +36,7 @@ def expand(statement: Statement) -> Iterator[Statement]:
         elif key in _MASKS or (key == "mask" and value in MASKS):
             mask = _MASKS.get(key, value)
         else:
-            (types if dtypes.named(key) else attributes).append(word)  # type: ignore[attr-defined]
+            (types if dtypes.named(key) else attributes).append(word)
     if not types:
         illegal(f"{operation.name} needs a type between < and >", statement.mnemonic)
     yield line(f"bstart.{operation.engine.lower()}", statement.mnemonic, types[0])

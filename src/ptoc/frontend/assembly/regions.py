@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ptoc.errors import Error
 from ptoc.frontend.assembly.graph import MAX_NESTING
-from ptoc.isa.bundles import BasicBlock
+from ptoc.isa.bundles import BasicBlock, TileBundle
 from ptoc.isa.scalars import Instruction
 
 
@@ -137,4 +137,24 @@ class _Loops:
                 while above not in regions[loop]:
                     above = self.parent[above]
                 regions[loop][above].children.append(region)
+        self._put_writers_first(regions)
         return regions[None][self.first]
+
+    def _put_writers_first(self, regions: dict[BasicBlock | None, dict[BasicBlock, Region]]) -> None:
+        """Of two arms that different PEs may take, one that writes a Shared tile runs first: the other may wait for it."""
+        writers: set[Region] = set()
+        for block in reversed(self.order):
+            for region in filter(None, (regions[block].get(block), regions[self.parent.get(block)][block])):
+                if _writes_shared(block) or writers.intersection([region.body, *region.children]):
+                    writers.add(region)
+                arms = [child for child in region.children if child in writers and self._is_arm(child.block)]
+                region.children = list(dict.fromkeys([*arms, *region.children]))
+
+    def _is_arm(self, block: BasicBlock) -> bool:
+        """Whether just one jump leads here, apart from those of its own loop."""
+        return len(self.graph.pred[block]) - len(self.latches.get(block, ())) == 1
+
+
+def _writes_shared(block: BasicBlock) -> bool:
+    bundles = (step for step in block.steps if isinstance(step, TileBundle))
+    return any(destination.is_shared for bundle in bundles for destination in bundle.destinations.values())

@@ -68,7 +68,7 @@ def _move(step: Step) -> Tile:
 def _exchange(step: Step) -> Tile:
     b, source, peer = step.b, step.sources["a"], step.numbers.value(step.o.scalar_within("peer", 0, PES - 1))
     fields = {name: getattr(source.info, name) for name in NUMBERS}
-    moved = {
+    moved: dict[str, Number] = {
         name: b.take(x, b.broadcast(peer, x.shape), 0) for name, x in fields.items() if isinstance(x, Value) and x.shape
     }
     step.results[0] = source.info._replace(**moved)

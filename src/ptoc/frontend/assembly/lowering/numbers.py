@@ -187,7 +187,8 @@ def _as_extreme(condition: Value, x: Number, y: Number) -> str | None:
     """Tells a choice between x and y that is their minimum or maximum, whose range is known."""
     if (test := condition.made_by("lt", "ge")) is None or test.operands[0].dtype is not t.i64:
         return None
-    less, greater = (side if side.constant is None else side.constant for side in test.operands)
+    sides: list[Number] = [side if side.constant is None else side.constant for side in test.operands]
+    less, greater = sides
     pairs = [(less, greater), (less + 1, greater) if known(less) else (less, greater - 1) if known(greater) else None]
     chosen = (x, y) if test.name == "lt" else (y, x)
     return "min" if chosen in pairs else "max" if chosen[::-1] in pairs else None

@@ -1,4 +1,4 @@
-"""Finds the sources of a tile bundle in the state, chooses static sizes, and puts its results back."""
+"""Finds the sources of a tile bundle in the state, and chooses static sizes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 
 from ptoc.errors import Error
 from ptoc.frontend.assembly.lowering.numbers import bounds
-from ptoc.frontend.assembly.lowering.state import Conflict, Generation, State, entry, join_entries, selecting
+from ptoc.frontend.assembly.lowering.state import Conflict, State, entry, join_entries, selecting
 from ptoc.frontend.assembly.lowering.tiles import Size, Tile, Tiles
 from ptoc.ir import Value
 from ptoc.ir.arguments import Source as Argument
-from ptoc.isa import generations
-from ptoc.isa.bundles import Destination, Source
-from ptoc.isa.ranges import Window, piece_of, subview
+from ptoc.isa.bundles import Source
+from ptoc.isa.ranges import subview
 from ptoc.isa.schema import Operands, as_read, unwritten_tile
-from ptoc.isa.tiles import CELL, EITHER_M, HAND_DEPTH, MAX_EXTENT, PES, Descriptor, Number, known, round_up
+from ptoc.isa.tiles import EITHER_M, MAX_EXTENT, PES, Descriptor, Number, known, round_up
 from ptoc.options import Options
 
 TIGHT, LOOSE = 2, 16  # how many times its capacity a tile's static size should be at most, and may be
@@ -100,7 +99,7 @@ class Step:
 
 def read_operands(step: Step, state: State, shared: State) -> None:
     for role, source in step.bundle.sources.items():
-        tile = _checked(entry(shared, source.name), source) if source.is_shared else _local(step, source, state)
+        tile = checked(entry(shared, source.name), source) if source.is_shared else _local(step, source, state)
         if source.subview:
             view = subview(step.o, role, tile.info)
             if any(isinstance(number, Value) and number.shape for number in (view.row, view.column)):
@@ -111,7 +110,7 @@ def read_operands(step: Step, state: State, shared: State) -> None:
         step.sources[role] = tile._replace(info=info, data=step.b.bitcast(tile.data, info.dtype))
 
 
-def _checked(tile: Tile | Conflict | None, source: Source, pe: int | None = None) -> Tile:
+def checked(tile: Tile | Conflict | None, source: Source, pe: int | None = None) -> Tile:
     if tile is None:
         raise unwritten_tile(source, pe)
     if isinstance(tile, Conflict):
@@ -126,121 +125,11 @@ def _local(step: Step, source: Source, state: State) -> Tile:
     held = {pe: entry(state, (source.name, pe), source.age) for pe in (range(PES) if is_exchange else step.pes)}
     missing = [pe for pe, tile in held.items() if tile is None]
     if len(missing) == len(held) or (missing and step.numbers.lanes(step.active) and not is_exchange):
-        _checked(None, source, missing[0] if len(missing) < len(held) else None)
+        checked(None, source, missing[0] if len(missing) < len(held) else None)
     merged = None
     for tile in dict.fromkeys(held.values()):
         if merged is not None and tile is not None:
             holders = step.numbers.among([pe for pe in held if held[pe] == tile])
             tile = join_entries(tile, merged, selecting(step.tiles, holders))
         merged = tile or merged
-    return _checked(merged, source)
-
-
-def write_results(step: Step, made: Sequence[Value | Tile], state: State, shared: State, has_rows: Value) -> None:
-    for (role, destination), info, result in zip(step.bundle.destinations.items(), step.results, made):
-        tile = (
-            result._replace(info=result.info if result.parts == 1 else info)
-            if isinstance(result, Tile)
-            else Tile(info, result)
-        )
-        if destination.is_shared:
-            _write_shared(step, role, tile, shared)
-        elif (whole := _write_local(step, role, step.tiles.for_each_pe(tile), state)) is not None:
-            _push(step, destination.name, whole, state, has_rows)
-
-
-def _push(step: Step, hand: str, tile: Tile, state: State, has_rows: Value) -> None:
-    join = selecting(step.tiles, has_rows)
-    for pe in step.pes:
-        before = state.get((hand, pe), ())
-        after = (tile, *before[: HAND_DEPTH - 1])
-        if pe and not step.numbers.lanes(has_rows):  # a PE without rows pushes nothing
-            either = [join_entries(new, old, join) for new, old in zip(after, (*before, None))]
-            after = tuple(new if isinstance(joined, Conflict) else joined for new, joined in zip(after, either))
-        state[hand, pe] = after
-
-
-def _write_local(step: Step, role: str, tile: Tile, state: State) -> Tile | None:
-    destination = step.bundle.destinations[role]
-    key = Generation(destination.name, step.bundle.pes)
-    masks = [other.mask for other in state if isinstance(other, Generation) and other.name == key.name]
-    generations.check_phase(destination, key.mask, masks)
-    if destination.assemble is None:
-        return tile
-    state[key] = (_add_piece(step, role, tile, _parent(state, key, destination)),)
-    return _closed(state, key, destination)
-
-
-def _write_shared(step: Step, role: str, tile: Tile, shared: State) -> None:
-    destination, numbers = step.bundle.destinations[role], step.numbers
-    key = Generation(destination.name)
-    generations.check_phase(destination, (), [()] * (key in shared))
-    writes = numbers.anywhere(step.active)
-    if destination.assemble is None:
-        whole: Tile | None = step.tiles.part_of(tile, step.pes[0])
-    else:
-        parent = _parent(shared, key, destination)
-        for pe, piece in _pieces(step, role, tile):
-            grown = _add_piece(step, role, piece, parent, pe)
-            parent = join_entries(grown, parent, selecting(step.tiles, numbers.lane(step.active, pe)))
-            parent = parent._replace(covered=grown.covered if numbers.lanes(step.active) else None)
-        shared[key] = (parent,)
-        whole = _closed(shared, key, destination)
-    if whole is not None:
-        old = None if writes is numbers.always else entry(shared, destination.name)
-        shared[destination.name] = (join_entries(whole, old, selecting(step.tiles, writes)),)
-
-
-def _pieces(step: Step, role: str, tile: Tile) -> list[tuple[int, Tile]]:
-    """Each PE's piece of a Shared parent. Four full ones that abut are one."""
-    assemble, info = step.bundle.destinations[role].assemble, tile.info
-    assert assemble is not None
-    offsets = step.numbers.lanes(step.o.read(assemble.offset.register)) or ()
-    is_full = known(info.columns, info.width) and info.rows == tile.size[0] == info.physical_shape()[0]
-    steps = [later - earlier for earlier, later in zip(offsets, offsets[1:])]
-    if step.active is step.numbers.always and tile.parts == PES and is_full and steps == [info.capacity // CELL] * 3:
-        return [(0, Tile(info._replace(rows=PES * info.rows, capacity=PES * info.capacity), tile.data, 1))]
-    return [(pe, step.tiles.part_of(tile, pe)) for pe in step.pes]
-
-
-def _parent(state: State, key: Generation, destination: Destination) -> Tile | None:
-    held = entry(state, key)
-    return held and _checked(held, Source(f"the parent in {key.name}", 0, destination.location))
-
-
-def _add_piece(step: Step, role: str, piece: Tile, parent: Tile | None, pe: int | None = None) -> Tile:
-    """The parent, built in place. `pe` is the writer of a Shared piece."""
-    o = step.o if pe is None else step.o.for_pe(pe, lambda name: step.numbers.lane(step.o.read(name), pe))
-    window, info = piece_of(o, role, piece.info, parent and parent.info)
-    size = _parent_size(info, piece)
-    data = step.tiles.zeros(info.dtype, (piece.parts * size[0], size[1])) if parent is None else parent.data
-    data = step.tiles.place(step.tiles.fit(data, size, piece.parts), piece, (window.row, window.column))
-    return Tile(info, data, piece.parts, covered=_cover(o, role, window, 0 if parent is None else parent.covered))
-
-
-def _parent_size(parent: Descriptor, piece: Tile) -> Size:
-    """All that the parent can come to hold."""
-    elements = parent.capacity * 8 // parent.bits
-    if parent.is_cube:
-        return piece.size[0], elements // round_up(max(bounds(parent.rows)[0], 1), parent.cell_shape[0])
-    columns = min(bounds(parent.columns)[1], bounds(parent.width)[1], piece.info.capacity * 8 // parent.bits)
-    return elements // max(bounds(parent.width)[0], 1), columns
-
-
-def _cover(o: Operands, role: str, piece: Window, covered: int | None) -> int | None:
-    if covered is None or not known(piece.offset):
-        return None
-    cells = generations.cells(piece.offset, piece.tile.capacity)
-    destination = o.bundle.destinations[role]
-    if cells & covered and (destination.is_shared or cells & ~covered):  # the oracle tells a replay from an overlap
-        raise generations.overlap(destination, cells & covered)
-    return covered | cells
-
-
-def _closed(state: State, key: Generation, destination: Destination) -> Tile | None:
-    if not destination.is_published:
-        return None
-    [parent] = state.pop(key)
-    if parent.covered is not None:
-        generations.check_coverage(destination, parent.covered, parent.info.capacity)
-    return parent._replace(covered=None)
+    return checked(merged, source)

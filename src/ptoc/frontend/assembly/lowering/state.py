@@ -75,9 +75,7 @@ def join_entries(first: Any, second: Any, join: Join) -> Any:
         **numbers,
     )
     data = join(first and first.data, second and second.data, a.parts)
-    return Tile(
-        info, data, a.parts, a.is_zero_padded and b.is_zero_padded, a.covered if a.covered == b.covered else None
-    )
+    return Tile(info, data, a.parts, a.is_zero_padded and b.is_zero_padded, a.pieces if a.pieces == b.pieces else None)
 
 
 def common_type(*sides: Number) -> Type:

@@ -8,7 +8,8 @@ from ptoc.errors import Error
 from ptoc.frontend.assembly.liveness import Live, live_after, step_back
 from ptoc.frontend.assembly.lowering import elementwise, irregular, memory, products
 from ptoc.frontend.assembly.lowering.numbers import Numbers
-from ptoc.frontend.assembly.lowering.operands import Sizes, Step, read_operands, write_results
+from ptoc.frontend.assembly.lowering.operands import Sizes, Step, read_operands
+from ptoc.frontend.assembly.lowering.results import write_results
 from ptoc.frontend.assembly.lowering.state import State, entry
 from ptoc.frontend.assembly.lowering.tiles import Tile, Tiles
 from ptoc.ir import Builder, Value

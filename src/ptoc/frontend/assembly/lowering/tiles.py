@@ -13,10 +13,12 @@ from ptoc.frontend.assembly.lowering.numbers import Numbers, bounds
 from ptoc.ir import Builder, Value
 from ptoc.ir.builder import Operand
 from ptoc.isa import dtypes as t
+from ptoc.isa.bundles import TileBundle
 from ptoc.isa.dtypes import DType
 from ptoc.isa.tiles import PES, Descriptor, Number, known
 
 Size = tuple[int, int]  # of one part
+Pieces = frozenset[tuple[int, TileBundle]]  # a bit for each CELL, and who wrote them
 NUMBERS = ("rows", "columns", "width", "pad")  # the fields of a descriptor that may be run-time values
 
 
@@ -25,7 +27,7 @@ class Tile(NamedTuple):
     data: Value
     parts: int = PES
     is_zero_padded: bool = False  # whether `data` is all zero bits outside the valid region
-    covered: int | None = None  # of a parent that is being assembled: a bit for each CELL written, if that is known
+    pieces: Pieces | None = None  # of a parent that is being assembled, if they are known
 
     @property
     def size(self) -> Size:
