@@ -141,7 +141,7 @@ class _Loops:
         return regions[None][self.first]
 
     def _put_writers_first(self, regions: dict[BasicBlock | None, dict[BasicBlock, Region]]) -> None:
-        """Of two arms that different PEs may take, one that writes a Shared tile runs first: the other may wait for it."""
+        """Of two arms that different PEs may take, one that writes a Shared tile goes first: the other may wait."""
         writers: set[Region] = set()
         for block in reversed(self.order):
             for region in filter(None, (regions[block].get(block), regions[self.parent.get(block)][block])):

@@ -136,16 +136,14 @@ def _finish(step: Step, sums: Value, size: Size) -> Value:
     if mode.parameter == "shift":
         count = b.convert(b.add(b.map("and", b.map("shr", word, matrix.SHIFT_AT), 15), 1), t.i32)
         return b.convert(b.map("shr", sums, count), dtype, saturate=True)
-    values = sums
-    if mode.parameter or relu > matrix.RELU:  # a product with an FP19 is exact in f64
-        values = b.convert(sums, t.f64)
-    is_negative = b.map("lt", b.bitcast(sums, t.i32) if sums.dtype.is_float else sums, 0)
-    is_negative = b.map("and", is_negative, b.map("eq", sums, sums))
+    values = b.convert(sums, t.f64) if mode.parameter or relu > matrix.RELU else sums  # times an FP19, it stays exact
     scaled = b.mul(values, b.convert(_fp19(step, word, matrix.FP19_SHIFT), t.f64)) if mode.parameter else values
     if relu == matrix.RELU:
-        scaled = b.select(is_negative, 0, scaled)
+        scaled = b.select(b.map("le", sums, 0), 0, scaled)
     elif relu:
         slope = b.convert(_fp19(step, _parameter(step, "slope", size), 0), t.f64)
+        is_negative = b.map("lt", b.bitcast(sums, t.i32) if sums.dtype.is_float else sums, 0)  # -0 is
+        is_negative = b.map("and", is_negative, b.map("le", sums, 0))  # and no NaN
         scaled = b.select(is_negative, b.select(b.map("eq", slope, 0), 0, b.mul(values, slope)), scaled)
     rounding = mode.rounding or data.rounding or "RNE"
     if mode.offset_bits:
