@@ -124,7 +124,7 @@ class _Decoder:
             scope.bound[declaration.name] = self.place(declaration, "param")
         self.place_dynamic_shared()
         self.expand(function.body or [], scope, _Frame((function.name,), None))
-        self.emit(Instruction(function.position, None, "exit", "", None), "exit", [], counted=False)
+        self.emit(Instruction(function.position, None, "exit", "", ()), "exit", [], counted=False)
 
     def place_dynamic_shared(self) -> None:
         """It follows the static variables, so those are placed first: all that the kernel's code mentions."""
@@ -166,7 +166,12 @@ class _Decoder:
             window = addresses.FIRST_ARRAY + len(kernel.function.parameters) + len(kernel.in_space(space)) - 1
             symbol.address = addresses.window_middle(window)
         if declaration.initializer:
-            symbol.content = self.initial_bytes(declaration)
+            try:
+                symbol.content = self.initial_bytes(declaration)
+            except (Unreadable, OverflowError, RecursionError) as problem:
+                raise self.module.error(
+                    f"cannot initialise {declaration.name}: {problem}", declaration.position
+                ) from None
         if space == "shared" and declaration.elements is None:
             symbol.address = kernel.dynamic_shared_start
         elif space != "global":
@@ -184,7 +189,7 @@ class _Decoder:
             generic = "generic" in item
             shape, words = self.simple(re.sub(r"generic\s*\((.*?)\)", r"\1", item).strip(), self.globals, generic)
             if shape.kind not in ("int", "f32", "f64"):
-                raise self.module.error(f"cannot initialise {declaration.name} with {item}", declaration.position)
+                raise Unreadable(f"{item} is not a number or an address")
             encoded = words[0].to_bytes(8, "little")
             if declaration.type in ("f32", "f64") and shape.kind != declaration.type:
                 (number,) = struct.unpack_from({"int": "<q", "f32": "<f", "f64": "<d"}[shape.kind], encoded)

@@ -55,6 +55,7 @@ class Device:
         machine.set(program=program.table.ctypes.data, checking=check, clusters=prod(geometry.grid) // blocks)
         machine.set(block_threads=threads, block_warps=-(-threads // 32), cluster_blocks=blocks)
         machine.set(shared_end=geometry.shared_end, shared_pitch=_round_up(geometry.shared_end, 1024))
+        machine.shared_start = 0 if program.uses_reserved_shared else addresses.SHARED_START
         machine.dynamic_shared_bytes = geometry.dynamic_shared_bytes
         machine.local_bytes = _round_up(program.kernel.ends["local"], 16)
         machine.register_use_bytes = (program.kernel.register_bytes // 128 + 1) * RegisterUse.SIZE * program.has_wgmma

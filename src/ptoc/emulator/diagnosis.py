@@ -80,12 +80,10 @@ class Diagnosis:
         rank, number = divmod(thread, 32 * self.machine.block_warps)
         outer = coordinates(cluster, tuple(extent // size for extent, size in zip(grid, shape)))
         block = tuple(id * size + inner for id, size, inner in zip(outer, shape, coordinates(rank, shape)))
-        origin, module, source = self.kernel.steps[pc].origin, self.kernel.module, None
-        if origin.source and origin.source[0] in module.files and origin.source[1]:
-            file, line, column = origin.source
-            path = module.files[file]
-            source = Location(path, line, max(column, 1), _source_line(path, line))
-        return Site(block, coordinates(number, self.geometry.block), module.locate(origin.position), source)
+        origin, module = self.kernel.steps[pc].origin, self.kernel.module
+        points = [(module.files[file], line, column) for file, line, column in origin.sources if file in module.files]
+        sources = [Location(path, line, column or 1, _source_line(path, line)) for path, line, column in points if line]
+        return Site(block, coordinates(number, self.geometry.block), module.locate(origin.position), tuple(sources))
 
     def who(self, site: Site) -> str:
         return f"thread {_tuple(site.thread, self.geometry.block)} of block {_tuple(site.block, self.geometry.grid)}"
@@ -95,10 +93,8 @@ class Diagnosis:
         if len(instruction) > 160:
             instruction = f"{instruction[:100]} ... {instruction[-55:]}"
         lines = [f"  {who}, at PTX line {site.ptx.line}:", f"    {instruction}"]
-        if site.source:
-            lines.append(f"  from {site.source}")
-            if site.source.text:
-                lines.append(site.source.excerpt())
+        for relation, source in zip(("from", "called from"), site.sources):
+            lines += [f"  {relation} {source}", *[source.excerpt()] * bool(source.text)]
         return "\n".join(lines)
 
     def place(self, address: int) -> tuple[str, str]:

@@ -48,8 +48,9 @@ def _run(device: Device, diagnosis: Diagnosis) -> None:
     """Clusters run one at a time, unless they wait for each other: then more are started beside them, as on a GPU."""
     machine, run = device.machine, _RUN(device.program.scheduler)
     residents = deque([device.add_cluster()])
-    spinning: dict[int, tuple[int, int]] = {}
-    repeats = 0
+    seen: set[int] = set()  # the states of spinning clusters, since memory last changed
+    looping: set[int] = set()  # the clusters that have come back to one
+    changes = -1
     while residents:
         cluster = residents.popleft()
         status = run(cluster.address, _SLICE)
@@ -60,23 +61,28 @@ def _run(device: Device, diagnosis: Diagnosis) -> None:
         if status == Status.FINISHED:
             continue
         residents.append(cluster)
-        if status != Status.SPINNING:
+        if status != Status.POLLING:
             continue
-        if machine.clusters_started < machine.clusters and len(residents) * machine.cluster_blocks < _RESIDENT_BLOCKS:
+        has_room = len(residents) * machine.cluster_blocks < _RESIDENT_BLOCKS
+        if cluster.polls_globally and has_room and machine.clusters_started < machine.clusters:
             residents.appendleft(device.add_cluster())
-            continue
-        state = machine.changes, _fingerprint(device, cluster)
-        repeats = repeats + 1 if spinning.get(cluster.address) == state else 0
-        spinning[cluster.address] = state
-        if repeats > 2 * len(residents):
-            raise diagnosis.of_deadlock(cluster, "threads spin on memory that no running thread will change")
+        elif machine.changes != changes:
+            changes, seen, looping = machine.changes, set(), set()
+        elif (state := _fingerprint(device, cluster)) not in seen:
+            seen.add(state)
+        else:
+            looping.add(cluster.address)
+            if looping.issuperset(resident.address for resident in residents):
+                raise diagnosis.of_deadlock(residents[0], "it spins on memory that no running thread will change")
 
 
 def _fingerprint(device: Device, cluster: Cluster) -> int:
-    machine, size = device.machine, device.program.kernel.register_bytes
-    warps = [cluster.warps[number] for number in range(machine.cluster_blocks * machine.block_warps)]
-    parts = [ctypes.string_at(w.registers, size) + ctypes.string_at(w.pc.address, 128) for w in warps if w.live]
-    return hash((cluster.number, *parts))
+    machine, register_bytes = device.machine, device.program.kernel.register_bytes
+    ranges = [(cluster.shared, machine.cluster_blocks * machine.shared_pitch)]
+    for number in range(machine.cluster_blocks * machine.block_warps):
+        warp = cluster.warps[number]
+        ranges += [(warp.registers, register_bytes), (warp.pc.address, 128), (warp.local, 32 * machine.local_bytes)]
+    return hash((cluster.number, *(ctypes.string_at(*each) for each in ranges)))
 
 
 def _report(device: Device) -> Report:

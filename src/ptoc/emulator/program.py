@@ -40,6 +40,7 @@ class Program:
     thread_channels: int  # a bit for each that its clocks need
     has_mbarriers: bool
     has_wgmma: bool
+    uses_reserved_shared: bool
 
 
 @lru_cache(maxsize=64)
@@ -67,7 +68,10 @@ def load(text: str, entry: str | None) -> Program:
         return any(form.opcode.startswith(prefixes) for form in forms)
 
     channels = sum(1 << channel for channel, prefixes in _CHANNEL_USERS.items() if uses(*prefixes))
-    return Program(kernel, np.array(rows, _INSTRUCTION), words, run, channels, uses("mbarrier"), uses("wgmma"))
+    reserved = any(shape.kind.startswith("%reserved_smem") for form in forms for shape in form.shapes)
+    return Program(
+        kernel, np.array(rows, _INSTRUCTION), words, run, channels, uses("mbarrier"), uses("wgmma"), reserved
+    )
 
 
 def _find_entry(module: Module, name: str | None) -> Function:

@@ -36,7 +36,7 @@ class Site(NamedTuple):
     block: tuple[int, ...]
     thread: tuple[int, ...]
     ptx: Location
-    source: Location | None  # from `.loc`
+    sources: tuple[Location, ...]  # from `.loc`: the line itself, then the kernel's own line if that was inlined
 
 
 class Fault(Exception):

@@ -23,7 +23,7 @@ _STATEMENT = re.compile(
     rf"""\s*+(?:
       (?P<label>{NAME})\s*:(?!:)
     | (?P<instruction>(?:@\s*(?P<guard>!?\s*{NAME})\s+)?(?P<opcode>[a-z][\w.:]*+)(?P<operands>[^;]*+);)
-    | (?P<loc>\.loc\s+(?P<file>\d{{1,9}})\s+(?P<line>\d{{1,9}})\s+(?P<column>\d{{1,9}})(?:[ \t]*,[^\n]*)?)
+    | (?P<loc>\.loc\s+(?P<file>\d{{1,9}})\s+(?P<line>\d{{1,9}})\s+(?P<column>\d{{1,9}})(?P<inlining>[ \t]*,[^\n]*)?)
     | (?P<open>\{{) | (?P<close>\}})
     | (?P<declaration>{_LINKAGE}\.(?:reg|shared|local|param|global|const)\b[^;]*+);
     | (?P<function>{_LINKAGE}\.(?P<role>entry|func)\b(?P<header>(?:\.pragma[^;]*;|[^{{;])*+)(?P<ending>[{{;]))
@@ -36,12 +36,16 @@ _STATEMENT = re.compile(
     )""",
     re.X | re.A,
 )
+_INLINED_AT = re.compile(r"inlined_at\s+(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})", re.A)
 _HEADER = re.compile(rf"\s*(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?(.*)", re.S | re.A)
 _QUALIFIER = re.compile(r"\s*\.(?:align\s+(\d{1,9})|attribute\s*\([^)]*\)|([\w:]+))", re.A)
 _DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d{{1,9}})>|((?:\[\s*\d{{0,12}}\s*\]\s*)*))\s*", re.A)
 _DIRECTIVE = re.compile(r"\s*\.(?:pragma[^;]*;|(\w+)\s*(\d{1,9}(?:\s*,\s*\d{1,9})*)?)\s*", re.A)
 _DIRECTIVES = {"reqntid", "maxntid", "minnctapersm", "maxnctapersm", "maxnreg", "noreturn"}
 _DIRECTIVES |= {"explicitcluster", "reqnctapercluster", "maxclusterrank"}
+
+
+SourcePoint = tuple[int, ...]  # a file's number, a line and a column
 
 
 class Declaration(NamedTuple):
@@ -64,7 +68,7 @@ class Instruction(NamedTuple):
     guard: str | None
     opcode: str
     operands: str
-    source: tuple[int, int, int] | None  # file, line and column of the `.loc` in force
+    sources: tuple[SourcePoint, ...]  # the `.loc` in force, then where the kernel called that code if it is inlined
 
 
 class Label(NamedTuple):
@@ -153,14 +157,19 @@ def _statements(module: Module) -> Iterator[re.Match[str]]:
 
 def _body(module: Module, statements: Iterator[re.Match[str]], start: int) -> Body:
     scopes: list[Body] = [[]]
-    source = None
+    sources: tuple[SourcePoint, ...] = ()
+    outermost: dict[SourcePoint, SourcePoint] = {}
     for match in statements:
         kind, scope = match.lastgroup or "", scopes[-1]
         position = match.start(kind)
         if kind == "instruction":
-            scope.append(Instruction(position, match["guard"], match["opcode"], match["operands"], source))
+            scope.append(Instruction(position, match["guard"], match["opcode"], match["operands"], sources))
         elif kind == "loc":
-            source = int(match["file"]), int(match["line"]), int(match["column"])
+            point = int(match["file"]), int(match["line"]), int(match["column"])
+            inlined = _INLINED_AT.search(match["inlining"] or "")
+            caller = tuple(map(int, inlined.groups())) if inlined else point
+            outermost[point] = outermost.get(caller, caller) if inlined else point
+            sources = (point, outermost[point]) if inlined else (point,)
         elif kind == "label":
             scope.append(Label(position, match[kind]))
         elif kind == "targets" and scope and isinstance(scope[-1], Label):
@@ -220,6 +229,8 @@ def _declarations(module: Module, text: str, position: int) -> list[Declaration]
     if space == "reg" and width > 1:
         raise module.error("the emulator does not support vector registers", position)
     names, _, initializer = text[at:].partition("=")
+    if initializer and space not in ("global", "const"):
+        raise module.error(f"a .{space} variable cannot have an initial value", position)
     declarations = []
     for item in names.split(","):
         if not (declarator := _DECLARATOR.fullmatch(item)):

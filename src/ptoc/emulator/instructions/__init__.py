@@ -16,4 +16,5 @@ from ptoc.emulator.instructions import (  # noqa: F401
     tensor_copy,
     warp,
     wgmma,
+    wmma,
 )

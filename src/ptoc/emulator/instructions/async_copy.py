@@ -57,11 +57,9 @@ def copy_asynchronously(op: Op) -> None:
             copy(data + lane * size, machine.hosts[lane], size)
         with when(sizes[lane] != size):
             copy(data + lane * size, machine.hosts[lane], sizes[lane])
-    hosts = memory.locate(warp, op.mask, op[0].place(Space.SHARED), size, Space.SHARED, Use.WRITE)
+    memory.locate(warp, op.mask, op[0].place(Space.SHARED), size, Space.SHARED, Use.WRITE)
     for lane in set_bits(op.mask):
-        with when(machine.checking):
-            shadow.write(warp, lane, machine.places[lane], hosts[lane], size, data + lane * size)
-        copy(hosts[lane], data + lane * size, size)
+        shadow.store(warp, lane, data + lane * size, size)
 
 
 @instruction("cp.async.commit_group", "cp.async.bulk.commit_group")

@@ -93,6 +93,6 @@ def atomic(op: Op) -> None:
                 with when(machine.changes != changes):  # nobody can tell that the others happened
                     record.releases = releases.extend(warp, lane, sequence, order in ("release", "acq_rel"))
     if observes:
-        warp.polled = 1
+        memory.note_poll(warp, op.mask)
         for destination, column in zip(op[0].elements(count), columns):
             destination.write(column.all)

@@ -38,7 +38,7 @@ def call_undefined(op: Op) -> None:
     name = op.modifiers.pop()
     if name == "__assertfail":
         fail(op.warp, op.first_lane, "trap", "fails an assertion")
-    else:
+    elif name != "vprintf":  # which prints nothing here
         fail(op.warp, op.first_lane, "illegal", f"calls {name}, which the emulator does not provide")
 
 
@@ -74,12 +74,11 @@ def block_barrier(op: Op) -> None:
     threads = op[first + 1].uniform(U32) if len(op) > 2 * first + 1 or action == "arrive" else 0
     votes = ballot(op[max(len(op) - 1, 2)].read(BOOL)) if first else 0
     staying = barriers.sync_block(op.warp, op.mask, op[first].uniform(U32), threads, action != "arrive", votes)
+    op.finish_without(staying)
     if action == "red":
         how, count = op.need("popc", "and", "or"), op.warp.votes_for
         op.need("u32" if how == "popc" else "pred")
-        op.mask &= ~staying
         op[0].write({"popc": count, "and": count == op.warp.voters, "or": count != 0}[how])
-    give(staying)
 
 
 @instruction("barrier.cluster.arrive")

@@ -13,7 +13,7 @@ from ptoc.emulator.instructions.special_registers import special_register
 from ptoc.emulator.machine.faults import fail_if
 from ptoc.emulator.machine.memory import Space
 from ptoc.emulator.machine.state import ALL_LANES, Machine, Scope, Warp, lane_numbers
-from ptoc.emulator.native.control import give_if
+from ptoc.emulator.native.control import give, give_if
 from ptoc.emulator.native.jit import Routine
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import (
@@ -39,6 +39,7 @@ BITS = ("b16", "b32", "b64")
 _SPACES = {"global": Space.GLOBAL, "local": Space.LOCAL, "const": Space.CONST, "shared::cluster": Space.CLUSTER}
 _SPACES |= {"shared": Space.SHARED, "shared::cta": Space.SHARED, "param": Space.PARAM, "param::entry": Space.PARAM}
 _SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "sys": Scope.GPU}
+_FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
 _HANDLERS: dict[str, Callable[[Op], None]] = {}
 
 
@@ -152,6 +153,7 @@ class Op:
         self.words = Array(U64, words)
         self.modifiers = form.opcode[len(name) :].split(".")[1:]
         self.used: set[int] = set()
+        self.staying: Number = 0
 
     def __len__(self) -> int:
         return len(self.form.shapes)
@@ -209,12 +211,9 @@ class Op:
         self.fail_if(members >> lane_numbers() & 1 == 0, "illegal", "is not in its own member mask")
         return members
 
-    def wait_for_members(self, operand: Operand) -> Value:
-        """Stay here until the lanes that each lane names have come too, or ended. Gives those that came."""
-        self.need("sync")
-        members = self.members(operand)
-        give_if(ballot(members & (self.warp.live & ~self.mask) != 0) & self.mask, self.mask)
-        return members & self.mask
+    def finish_without(self, staying: Value) -> None:
+        """These lanes must run the instruction again, so nothing is written for them."""
+        self.staying, self.mask = staying, self.mask & ~staying
 
     def wait_for_whole_warp(self) -> None:
         self.need("sync")
@@ -240,13 +239,14 @@ def _build(form: Form, warp: Warp, words: Value, mask: Value) -> None:
             raise Unreadable(f"the emulator does not know the instruction {form.opcode}")
         name = name.rpartition(".")[0]
     op = Op(form, name, warp, words, mask)
-    # Integer and floating-point instructions share names, and their last modifier tells them apart.
-    floating = form.opcode.rpartition(".")[2].startswith(("f", "bf"))
+    # Integer and floating-point instructions share names, and their type tells them apart.
+    floating = any(modifier in _FLOATS for modifier in op.modifiers)
     (_HANDLERS.get(f"{name} float", _HANDLERS[name]) if floating else _HANDLERS[name])(op)
     if op.modifiers:
         op.unsupported(f".{op.modifiers[0]} is not understood here")
     if len(op.used) < len(op):
         raise Unreadable(f"{form.opcode} takes {len(op.used)} operands here, not {len(op)}")
+    give(op.staying)
 
 
 def handler_for(form: Form) -> Routine:

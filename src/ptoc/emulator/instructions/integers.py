@@ -29,13 +29,12 @@ def _add(op: Op, a: Value, b: Value, subtract: bool = False) -> Value:
     reads_carry, writes_carry = op.name.endswith("c"), op.take("cc")
     if not reads_carry and not writes_carry:
         return a - b if subtract else a + b
-    a, b = a.view(a.type.unsigned), b.view(b.type.unsigned)
-    carry = flags_of(op.warp.carry * reads_carry).to(a.type)
-    partial = a - b if subtract else a + b
-    total = partial - carry if subtract else partial + carry
+    # A subtraction adds the complement, so the flag means "no borrow". nvcc's 128-bit division relies on that.
+    a, b = a.view(a.type.unsigned), (~b if subtract else b).view(b.type.unsigned)
+    partial = a + b
+    total = partial + (flags_of(op.warp.carry).to(a.type) if reads_carry else int(subtract))
     if writes_carry:
-        overflowed = (a < b) | (partial < carry) if subtract else (partial < a) | (total < partial)
-        op.warp.carry = op.warp.carry & ~op.mask | ballot(overflowed) & op.mask
+        op.warp.carry = op.warp.carry & ~op.mask | ballot((partial < a) | (total < partial)) & op.mask
     return total
 
 

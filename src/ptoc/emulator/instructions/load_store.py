@@ -53,7 +53,7 @@ def load_from_memory(op: Op) -> None:
                     record.releases = 1
                 releases.observe(warp, lane, shadow.releases_at(warp, place, hosts[lane], size), acquiring)
     if scope != Scope.WEAK:
-        warp.polled = 1
+        memory.note_poll(warp, op.mask)
     stored = type.unsigned if type.kind == "f" else type
     registers = {n: each.lanes(type, wider=True) for n, each in enumerate(destinations) if each.shape.kind != "_"}
     for lane in set_bits(op.mask):

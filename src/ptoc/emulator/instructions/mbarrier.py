@@ -6,7 +6,7 @@ from ptoc.emulator.instructions.handler import Op, instruction
 from ptoc.emulator.machine import clocks, mbarriers
 from ptoc.emulator.machine.memory import Space, alike
 from ptoc.emulator.machine.state import Channel, Scope
-from ptoc.emulator.native.control import Variable, give, scratch, set_bits, when
+from ptoc.emulator.native.control import Variable, scratch, set_bits, when
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import S32, U32, U64, Value, ballot, constant, flags_of, select, trailing_zeros
 
@@ -95,7 +95,5 @@ def wait(op: Op) -> None:
         with when(ended):
             clocks.acquire(warp, ended, barrier.completed)
         passing.value |= ended
-    staying = select(warp.cluster.timing_out != 0, 0, op.mask & ~passing.value)
-    op.mask &= ~staying
+    op.finish_without(select(warp.cluster.timing_out != 0, 0, op.mask & ~passing.value))
     op[0].write(flags_of(passing.value))
-    give(staying)

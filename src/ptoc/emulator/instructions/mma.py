@@ -12,8 +12,9 @@ from ptoc.emulator.instructions.formats import FORMATS
 from ptoc.emulator.instructions.handler import Op, Operand, instruction
 from ptoc.emulator.machine import clocks, memory, shadow
 from ptoc.emulator.machine.memory import Use
-from ptoc.emulator.machine.state import Channel
-from ptoc.emulator.native.control import below, scratch, when
+from ptoc.emulator.machine.state import Channel, Warp
+from ptoc.emulator.native.control import below, give_if, scratch
+from ptoc.emulator.native.jit import routine
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import F32, F64, S32, S64, U16, U32, Value, clamp, constant, copy, intrinsic
 
@@ -98,6 +99,17 @@ def multiply_matrices(op: Op) -> None:
     op.machine.tensor_flops += 2 * m * n * k
 
 
+@routine(Warp, U32, U32)
+def read_as_warp(warp: Warp, lanes: Value, size: Value) -> None:
+    """Check the reads just located for the first lanes. All lanes get the result, so all know that they are over."""
+    machine, agent = warp.machine, warp.first_thread // 32
+    give_if(machine.checking == 0)
+    shadow.begin(warp, Channel.LDMATRIX, agent=agent)
+    for lane in below(lanes):
+        shadow.read(warp, lane, machine.places[lane], machine.hosts[lane], size)
+    clocks.learn(warp, Channel.LDMATRIX, agent, clocks.tick(warp, warp.live))
+
+
 def _transposed(matrix: Value) -> Value:
     """Of an 8 x 8 matrix of 16-bit elements, held as a fragment."""
     return matrix.view(U16).pick(index % 8 * 8 + index // 8 for index in range(64)).view(U32)
@@ -109,7 +121,7 @@ def move_matrices(op: Op) -> None:
     op.wait_for_whole_warp()
     op.need("m8n8")
     op.need("b16")
-    warp, machine, loading = op.warp, op.machine, op.name == "ldmatrix"
+    warp, loading = op.warp, op.name == "ldmatrix"
     count, transposing, space = int(op.need("x1", "x2", "x4")[1]), op.take("trans"), op.space("shared")
     registers, places = op[1 - loading].elements(count), op[int(loading)].place(space)
     hosts = memory.locate(
@@ -118,13 +130,7 @@ def move_matrices(op: Op) -> None:
     rows = scratch(128 * count)
     matrices = [Array(U32, rows + 128 * index) for index in range(count)]
     if loading:
-        with when(machine.checking):
-            # Every lane has its result, so the reads are over for the whole warp.
-            agent = warp.first_thread // 32
-            shadow.begin(warp, Channel.LDMATRIX, agent=agent)
-            for lane in below(8 * count):
-                shadow.read(warp, lane, machine.places[lane], hosts[lane], 16)
-            clocks.learn(warp, Channel.LDMATRIX, agent, clocks.tick(warp, op.mask))
+        read_as_warp(warp, 8 * count, 16)
         for lane in below(8 * count):
             copy(rows + 16 * lane, hosts[lane], 16)
         for register, matrix in zip(registers, matrices):
@@ -134,9 +140,7 @@ def move_matrices(op: Op) -> None:
             matrix.all = _transposed(register.read(U32)) if transposing else register.read(U32)
         shadow.begin(warp)
         for lane in below(8 * count):
-            with when(machine.checking):
-                shadow.write(warp, lane, machine.places[lane], hosts[lane], 16, rows + 16 * lane)
-            copy(hosts[lane], rows + 16 * lane, 16)
+            shadow.store(warp, lane, rows + 16 * lane, 16)
 
 
 @instruction("movmatrix")

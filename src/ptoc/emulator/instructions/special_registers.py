@@ -38,6 +38,12 @@ _PLAIN: dict[str, Callable[[Warp], Value]] = {
     "%lanemask_ge": lambda warp: -1 << lane_numbers(),
     "%dynamic_smem_size": lambda warp: warp.machine.dynamic_shared_bytes,
     "%total_smem_size": lambda warp: warp.machine.shared_end - SHARED_START,
+    # Cooperative groups keep their scratch space in the reserved start of shared memory.
+    "%reserved_smem_offset_begin": lambda warp: constant(0, U32),
+    "%reserved_smem_offset_0": lambda warp: constant(0, U32),
+    "%reserved_smem_offset_1": lambda warp: constant(64, U32),
+    "%reserved_smem_offset_end": lambda warp: constant(SHARED_START, U32),
+    "%reserved_smem_offset_cap": lambda warp: constant(SHARED_START, U32),
     # Time is counted in instructions, so that a run repeats exactly.
     "%clock": lambda warp: warp.machine.instructions,
     "%clock64": lambda warp: warp.machine.instructions,

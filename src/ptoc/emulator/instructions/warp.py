@@ -1,11 +1,14 @@
-"""Instructions that pass values between the lanes of a warp. None of them orders memory."""
+"""Instructions that pass values between the lanes of a warp. They do not order one lane's accesses before another's."""
 
 from __future__ import annotations
 
+from zlib import crc32
+
 from ptoc.emulator.instructions.handler import Op, instruction
+from ptoc.emulator.machine import barriers
 from ptoc.emulator.machine.memory import alike
 from ptoc.emulator.machine.state import lane_numbers
-from ptoc.emulator.native.control import Variable, below, scratch
+from ptoc.emulator.native.control import Variable, below, scratch, when
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import (
     BOOL,
@@ -21,6 +24,19 @@ from ptoc.emulator.native.values import (
 )
 
 
+def _meet(op: Op, member_operand: int, values: Value) -> tuple[Value, Value]:
+    """Wait for the lanes that each lane names, unless they have ended. Gives those lanes and everyone's values."""
+    op.need("sync")
+    warp, members = op.warp, op.members(op[member_operand])
+    met, seen, staying = Variable(members & op.mask), Variable(values), Variable(0)
+    with when((ballot(members & (warp.live & ~op.mask) != 0) | warp.waiting | warp.passing) & op.mask):
+        staying.value = barriers.exchange(warp, op.mask, members, values, crc32(op.form.opcode.encode()) >> 1)
+        met.value, seen.value = warp.met.all, warp.delivered.all
+    op.finish_without(staying.value)
+    warp.shared_acquires = warp.cluster.acquires
+    return met.value, seen.value
+
+
 def _gather(values: Value, sources: Value) -> Value:
     table, indices = Array(U32, scratch(128)), Array(U32, scratch(128))
     table.all, indices.all = values, sources
@@ -31,8 +47,7 @@ def _gather(values: Value, sources: Value) -> Value:
 
 @instruction("shfl")
 def shuffle(op: Op) -> None:
-    op.wait_for_members(op[4])
-    value, lane = op[1].read(op.type("b32")), lane_numbers().view(S32)
+    (_, value), lane = _meet(op, 4, op[1].read(op.type("b32"))), lane_numbers().view(S32)
     offset, control = op[2].read(S32) & 31, op[3].read(S32)
     segment = control.bit_field(8, 5)
     first = lane & segment
@@ -47,8 +62,8 @@ def shuffle(op: Op) -> None:
 
 @instruction("vote")
 def vote(op: Op) -> None:
-    members = op.wait_for_members(op[2])
-    ayes = members & ballot(op[1].read(BOOL))
+    members, votes = _meet(op, 2, op[1].read(BOOL))
+    ayes = members & ballot(votes)
     results = {"all": ayes == members, "any": ayes != 0, "uni": (ayes == members) | (ayes == 0), "ballot": ayes}
     mode = op.need(*results)
     op.need("b32" if mode == "ballot" else "pred")
@@ -57,8 +72,9 @@ def vote(op: Op) -> None:
 
 @instruction("match")
 def match(op: Op) -> None:
-    members, equals = op.wait_for_members(op[2]), Variable(constant([0] * 32, U32))
-    for _, lanes in alike(op[1].read(op.type("b32", "b64")), op.mask):
+    members, values = _meet(op, 2, op[1].read(op.type("b32", "b64")))
+    equals = Variable(constant([0] * 32, U32))
+    for _, lanes in alike(values, op.warp.live):
         equals.value = select(flags_of(lanes), members & lanes, equals.value)
     if op.need("any", "all") == "any":
         op[0].write(equals.value)
@@ -70,9 +86,9 @@ def match(op: Op) -> None:
 
 @instruction("redux")
 def reduce_lanes(op: Op) -> None:
-    members, how = op.wait_for_members(op[2]), op.need("add", "min", "max", "and", "or", "xor")
+    how = op.need("add", "min", "max", "and", "or", "xor")
     type = op.type("u32", "s32") if how in ("add", "min", "max") else op.type("b32")
-    values = op[1].read(type)
+    members, values = _meet(op, 2, op[1].read(type))
     neutral = {"min": type.highest, "max": type.lowest, "and": -1}.get(how, 0)
     results = Variable(values)
     for named, lanes in alike(members, op.mask):
@@ -83,7 +99,7 @@ def reduce_lanes(op: Op) -> None:
 
 @instruction("elect")
 def elect(op: Op) -> None:
-    leader = trailing_zeros(op.wait_for_members(op[1]))
+    leader = trailing_zeros(_meet(op, 1, lane_numbers())[0])
     lane, elected = op[0].pair()
     lane.write(leader)
     elected.write(leader == lane_numbers())

@@ -21,7 +21,7 @@ from ptoc.emulator.machine import clocks, memory, shadow
 from ptoc.emulator.machine.faults import fail
 from ptoc.emulator.machine.memory import Space, Use
 from ptoc.emulator.machine.state import Channel, RegisterUse, Warp, lane_numbers
-from ptoc.emulator.native.control import Variable, below, give_if, scratch, set_bits, when
+from ptoc.emulator.native.control import Variable, below, give, give_if, scratch, set_bits, when
 from ptoc.emulator.native.jit import routine
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import (
@@ -228,4 +228,10 @@ def touch_registers(op: Op) -> None:
 
 @instruction("@copy")
 def copy_register(op: Op) -> None:
+    """Compilers copy accumulators in flight and leave it to ptxas to merge the two, so the copy is in flight too."""
+    give_if(op.machine.checking == 0)
+    target, source = (op.warp.register_uses[op.words[index] // 128] for index in (1, 2))
+    with when((source.busy_until > op.warp.wgmmas_done) & (source.accumulates != 0)):
+        copy(target.address, source.address, RegisterUse.SIZE)
+        give()
     touch_registers(op)

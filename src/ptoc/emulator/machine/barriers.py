@@ -52,6 +52,19 @@ def _meet_lanes(warp: Warp, mask: Value, members: Value) -> None:
         clocks.rejoin(warp, present, clock)
 
 
+def exchange(warp: Warp, mask: Value, members: Value, values: Value, kind: int) -> Value:
+    """Meet lanes that may be at another instruction of the same kind, and see their values in `warp.delivered`."""
+    with when(warp.passing == 0):  # the last delivery has been collected
+        warp.offered.update(mask, values)
+        for named, lanes in alike(members, mask):
+            present = _come(warp, lanes, named.to(U64) + (kind << 33))
+            with when(named & warp.live & ~present == 0):
+                warp.delivered.update(present, warp.offered.all)
+                warp.met.update(present, present)
+                _let_go(warp, present)
+    return _leave(warp, mask)
+
+
 @routine(Warp, U32, U32, U32, U32, U32)
 def sync_block(warp: Warp, mask: Value, number: Value, threads: Value, waits: Value, votes: Value) -> None:
     """`threads` is 0 for all that have not ended. Warps arrive whole, once all their lanes have come."""

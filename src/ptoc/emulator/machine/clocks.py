@@ -138,7 +138,7 @@ def promote(warp: Warp, lanes: Value, plain: Value, fenced: Value) -> None:
 
 @routine(Warp, U32, result=U64)
 def frozen(warp: Warp, lane: Value) -> None:
-    """A lasting copy of a lane's clock. Apart from `PROGRAM`, it counts its warp's knowledge of itself as the lane's."""
+    """A lasting copy of a lane's clock. Outside `PROGRAM`, it holds what any lane knows of itself."""
     own = warp.informed & 1 << lane
     with when((warp.frozen_clock == 0) | (warp.frozen_for != own)):
         clock = heap.allocate(warp.machine, warp.machine.clock_bytes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from ptoc.emulator import addresses
-from ptoc.emulator.addresses import RANK_SHIFT, SHARED_START, WINDOW_BITS
+from ptoc.emulator.addresses import RANK_SHIFT, WINDOW_BITS
 from ptoc.emulator.machine.faults import fail_if
 from ptoc.emulator.machine.state import Machine, Warp, lane_numbers
 from ptoc.emulator.native.control import Variable, forever, give_if, scratch, when
@@ -74,6 +74,13 @@ def locate(
     return machine.hosts
 
 
+def note_poll(warp: Warp, lanes: Value) -> None:
+    """The access just located reads memory that others may change, so its thread may be spinning."""
+    warp.polled = 1
+    warp.cluster.polls += 1
+    warp.cluster.polls_globally |= ballot(warp.machine.places.all >> WINDOW_BITS >= addresses.FIRST_ARRAY) & lanes
+
+
 def locate_one(
     warp: Warp, lane: Value, place: Value, size: Number, space: Number, use: int, alignment: Number
 ) -> Value:
@@ -84,8 +91,6 @@ def locate_one(
 def _locate(warp: Warp, mask: Value, size: Value, alignment: Value, space: Value, use: Value) -> None:
     machine = warp.machine
     places = machine.places.all
-    with when(use & Use.WRITE != 0):
-        machine.changes += (use & Use.READ == 0).to(U64)  # an atomic counts itself, if it changes anything
 
     def place_in(lanes: Value, offsets: Value, limit: Value, hosts: Value) -> None:
         outside = ballot((offsets > limit.to(U64) - size) | (limit < size)) & lanes
@@ -104,7 +109,7 @@ def _locate(warp: Warp, mask: Value, size: Value, alignment: Value, space: Value
             hosts = Variable(warp.block.shared + inner)
             with when(ballot(offsets != inner) & lanes):
                 hosts.value = _blocks_named(warp, lanes, places, space) + inner
-            place_in(lanes, inner - SHARED_START, machine.shared_end - SHARED_START, hosts.value)
+            place_in(lanes, inner - machine.shared_start, machine.shared_end - machine.shared_start, hosts.value)
             with when(use & Use.UNCOUNTED == 0):
                 _count_conflicts(machine, lanes, size)
         with when(local):
@@ -112,6 +117,7 @@ def _locate(warp: Warp, mask: Value, size: Value, alignment: Value, space: Value
         with when(~shared & ~local):
             region = machine.regions[select(window < machine.region_count, window, addresses.NULL)]
             place_in(lanes, places - region.start, region.size, places - region.start + region.host)
+            machine.changes += use & Use.UPDATE == Use.WRITE  # an atomic counts itself, if it changes anything
             forbidden = select((use & Use.WRITE != 0) & (region.writable == 0), lanes, 0)
             fail_if(warp, forbidden, "out_of_bounds", "writes to {place}, which is read-only", places)
             with when((use & Use.UNCOUNTED == 0) & (window >= addresses.FIRST_ARRAY)):

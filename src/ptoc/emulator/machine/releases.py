@@ -53,7 +53,9 @@ def observe(warp: Warp, lane: Value, sequence: Value, acquiring: Value) -> None:
 def _follows(warp: Warp, lane: Value, acquire: Acquire) -> Value:
     thread = acquire.thread.to(U32)
     known = clocks.known_lanes(warp, lane, Channel.PROGRAM, thread & ~31, acquire.time)
-    return (known >> (thread & 31) & 1 != 0) & (acquire.cluster == warp.cluster.number)
+    # NVIDIA's own libraries let one lane acquire for its warp, and tell the others by a shuffle.
+    told = (thread & ~31 == warp.first_thread) & (heap.index_of(warp.machine, acquire.address) <= warp.shared_acquires)
+    return ((known >> (thread & 31) & 1 != 0) | told) & (acquire.cluster == warp.cluster.number)
 
 
 @routine(Warp, U32, U32)

@@ -12,7 +12,7 @@ from ptoc.emulator.native.values import BUILDER, U16, U32, U64, Value, ballot, f
 
 POISON = 0xFF  # a NaN in every float format
 _TURN = 64  # backward jumps
-_QUIET_ROUNDS = 4  # of polling with no change to memory, before other clusters get a chance
+_POLLS = 512  # before other clusters get a chance
 _TIMEOUTS = 500  # of waits on mbarriers, with no change to memory, that make a deadlock
 
 
@@ -69,7 +69,9 @@ def _start_next(cluster: Cluster) -> None:
     fill(cluster.shared, POISON, machine.cluster_blocks * machine.shared_pitch)
     for number in below(cluster.mbarrier_count):
         Array(U16, cluster.mbarrier_numbers)[cluster.mbarriers[number].offset // 8] = 0
-    cluster.set(mbarrier_count=0, acquires=0, unfenced=0, has_fenced=0, timing_out=0, timeouts=0)
+    cluster.set(
+        mbarrier_count=0, acquires=0, unfenced=0, has_fenced=0, polls=0, polls_globally=0, timing_out=0, timeouts=0
+    )
     shadow.forget_shared(cluster)
     clock_bytes = cluster.clock_length * 4
     fill(cluster.arrivals, 0, clock_bytes)
@@ -103,7 +105,7 @@ def _start_warp(machine: Machine, warp: Warp) -> None:
 @routine(Cluster)
 def _run(cluster: Cluster) -> None:
     machine = cluster.machine
-    idle_rounds, quiet_rounds = Variable(0), Variable(0)
+    idle_rounds = Variable(0)
     with forever():
         with when(cluster.live_warps == 0):
             with when(machine.suspicion.kind):
@@ -111,22 +113,20 @@ def _run(cluster: Cluster) -> None:
             give_if(machine.clusters_started == machine.clusters, Status.FINISHED)
             _start_next(cluster)
             machine.pause_at -= select(machine.pause_at > 64, 64, machine.pause_at)  # empty kernels take time too
-            quiet_rounds.value = 0
         give_if(machine.instructions >= machine.pause_at, Status.PAUSED)
-        moved, polled, changes = Variable(0), Variable(0), machine.changes
+        moved, changes = Variable(0), machine.changes
         for number in below(machine.cluster_blocks * machine.block_warps):
             warp = cluster.warps[number]
             with when(warp.live):
                 moved.value |= _take_turn(warp)
-                polled.value |= warp.polled
         # An arrival moves no lane but may free others, so it takes two idle rounds to be sure.
         idle_rounds.value = select(moved.value != 0, 0, idle_rounds.value + 1)
         give_if((idle_rounds.value > 2) | (cluster.timeouts > _TIMEOUTS) & (idle_rounds.value > 0), Status.STUCK)
         cluster.timing_out = idle_rounds.value == 2
         cluster.timeouts = select(machine.changes == changes, cluster.timeouts + cluster.timing_out, 0)
-        quiet = (polled.value != 0) & (machine.changes == changes)
-        quiet_rounds.value = select(quiet, quiet_rounds.value + 1, 0)
-        give_if((quiet_rounds.value >= _QUIET_ROUNDS) & (cluster.live_warps != 0), Status.SPINNING)
+        with when((cluster.polls >= _POLLS) & (cluster.live_warps != 0)):
+            cluster.polls = 0
+            give(Status.POLLING)
 
 
 @routine(Cluster, U64)

@@ -146,7 +146,10 @@ def _in_flight(warp: Warp, earlier: Access, lane: Value) -> Value:
     channel, result = earlier.channel.to(U32), Variable(0)
     with when(earlier.cluster == warp.cluster.number):
         issuer = warp.cluster.warps[earlier.thread // 32]
-        result.value = (channel == Channel.MBARRIER) | (channel == Channel.WGMMA) & (issuer.wgmmas_done <= earlier.time)
+        same_group = (issuer.block.rank == warp.block.rank) & (issuer.number // 4 == warp.number // 4)
+        waiter = Warp(select(same_group, warp.address, issuer.address))
+        unwaited = (channel == Channel.WGMMA) & (waiter.wgmmas_done <= earlier.time)
+        result.value = (channel == Channel.MBARRIER) | unwaited
         with when((channel != Channel.PROGRAM) & (channel < Channel.LDMATRIX)):
             result.value = clocks.done(issuer, channel)[lane] <= earlier.time
     return result.value
@@ -257,6 +260,14 @@ def write(warp: Warp, lane: Value, place: Value, host: Value, size: Value, data:
                     earlier.bytes &= ~bytes
     cell.initialised |= bytes
     _record(warp, lane, cell, _WRITES, bytes)
+
+
+def store(warp: Warp, lane: Value, data: Value, size: int) -> None:
+    """Check and make a lane's part of the weak store that has just been located."""
+    machine = warp.machine
+    with when(machine.checking):
+        write(warp, lane, machine.places[lane], machine.hosts[lane], size, data)
+    copy(machine.hosts[lane], data, size)
 
 
 @routine(Warp, U32, U64, U64, U32, U32, U32, result=Access)

@@ -52,7 +52,7 @@ class Scope(IntEnum):
 class Status(IntEnum):
     FINISHED = 0
     PAUSED = 1  # so that Python can see a Ctrl-C
-    SPINNING = 2  # reading memory that nobody here changes
+    POLLING = 2  # perhaps for something that another cluster has to do
     STUCK = 3
     FAULTED = 4
 
@@ -177,6 +177,9 @@ class Warp(Struct):
     tid = Field(U32, 96)
     register_uses = Link("RegisterUse")  # one for each 128 bytes of registers
     lane_clocks = Field(U64, 32)  # what single lanes know besides
+    offered = Field(U64, 32)  # by lanes that wait at a shuffle or a vote
+    delivered = Field(U64, 32)  # what was on offer when the last of them came,
+    met = Field(U32, 32)  # and which lanes those were
     copy_groups = Inline(Groups, 32)
     bulk_groups = Inline(Groups, 32)
     wgmma_groups = Inline(Groups)
@@ -201,6 +204,7 @@ class Warp(Struct):
     frozen_clock = Field(U64)  # a copy for releases, or null if it is out of date
     frozen_for = Field(U32)  # the lane whose own clock it includes, as a mask
     last_acquires = Field(U32, 32)
+    shared_acquires = Field(U32)  # the cluster's latest when the warp last ran a shuffle or a vote
     wgmmas_issued = Field(U32)
     wgmmas_done = Field(U32)
     wgmma_fences = Field(U32)
@@ -260,6 +264,8 @@ class Cluster(Struct):
     live_warps = Field(U32)
     mbarrier_count = Field(U32)
     clock_length = Field(U32)  # entries in use, a multiple of 32
+    polls = Field(U32)  # reads of memory that others may change, since it last paused for that
+    polls_globally = Field(U32)
     timing_out = Field(U32)  # nothing else can run, so waits on mbarriers give up
     timeouts = Field(U32)  # since memory last changed
 
@@ -289,6 +295,7 @@ class Machine(Struct):
     block_threads = Field(U32)
     block_warps = Field(U32)
     cluster_blocks = Field(U32)
+    shared_start = Field(U32)
     shared_end = Field(U32)
     shared_pitch = Field(U32)
     dynamic_shared_bytes = Field(U32)
@@ -297,7 +304,7 @@ class Machine(Struct):
     clusters = Field(U64)
     clusters_started = Field(U64)
     pause_at = Field(U64)
-    changes = Field(U64)  # grows whenever memory that threads share may have changed
+    changes = Field(U64)  # grows whenever global memory, an atomic's target or an mbarrier's phase may have changed
     # The counters of a `Report`.
     instructions = Field(U64)
     global_load_bytes = Field(U64)
