@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from ptoc.cli.npy import read_npy
 from ptoc.errors import Error
 from ptoc.frontend.program import REQUIRED
 from ptoc.frontend.signature import Declaration
-from ptoc.runtime.arrays import Array
 from ptoc.runtime.kernel import Kernel
 from ptoc.runtime.samples import MOST_PLACEHOLDER_BYTES, placeholder, random_array
 
@@ -109,10 +109,8 @@ class Arguments:
 
     def _shape(self, declared: Declaration) -> tuple[int, ...]:
         shape = tuple(extent.evaluate(self._integers) for extent in declared.extents or ())
-        if (
-            min(shape, default=0) < 0
-            or max([len(Array.dense(None, 0, shape, declared.dtype).span), *shape]) > MOST_PLACEHOLDER_BYTES
-        ):
+        most_bytes = prod(max(extent, 1) for extent in shape) * declared.dtype.bytes
+        if min(shape, default=0) < 0 or most_bytes > MOST_PLACEHOLDER_BYTES:
             raise Error(f"{declared.name} cannot have the shape {shape}", declared.location)
         return shape
 

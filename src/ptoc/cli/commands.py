@@ -20,7 +20,7 @@ from ptoc.runtime.arrays import Array
 from ptoc.runtime.checking import Agreement, check
 from ptoc.runtime.explain import Compiled
 from ptoc.runtime.kernel import Kernel
-from ptoc.runtime.samples import copy_to, on_host
+from ptoc.runtime.mirror import copied
 
 Assignments = Annotated[
     list[str] | None,
@@ -64,10 +64,10 @@ def run(
     else:
         gpu, where = choose_gpu(device)
         if gpu is not None:
-            arguments |= {name: copy_to(gpu, array) for name, array in arrays.items()}
+            arguments |= {name: copied(array, gpu.index) for name, array in arrays.items()}
         _run_and_compare(kernel, arguments, where)
     for name, path in paths.items():
-        write_file(path, npy_bytes(on_host(arguments[name])))
+        write_file(path, npy_bytes(copied(arguments[name])))
 
 
 @takes_kernel

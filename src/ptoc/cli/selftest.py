@@ -17,7 +17,8 @@ from ptoc.errors import Error, Mismatch
 from ptoc.runtime import cuda, tools
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.kernel import Kernel, kernel, load
-from ptoc.runtime.samples import copy_to, random_array
+from ptoc.runtime.mirror import copied
+from ptoc.runtime.samples import random_array
 
 
 def _matmul(c: Any, a: Any, b: Any) -> None:
@@ -76,7 +77,7 @@ def selftest(
 
 
 def _run(case: Case, gpu: cuda.Device | None) -> None:
-    arrays = case.arrays if gpu is None else [copy_to(gpu, array) for array in case.arrays]
+    arrays = case.arrays if gpu is None else [copied(array, gpu.index) for array in case.arrays]
     case.kernel.check(*arrays, reference=case.reference)
     if tools.find_tool("ptxas"):
         compiled = case.kernel.compile(*arrays)

@@ -59,7 +59,7 @@ class Cache:
         known = self._variants.setdefault(key, [])
         if found := _serving(known, options, call):
             return found
-        disk_key = repr((_compiler_digest(), self.program.name, self.program.location, key))
+        disk_key = repr((compiler_digest(), self.program.name, self.program.location, key))
         if not (found := _serving(_read(disk_key), options, call)):
             found = compile_variant(self.program, specialization, options)
             _write(disk_key, [*_read(disk_key), found])
@@ -86,7 +86,7 @@ def _without_ring(options: Options) -> Options:
 
 
 @cache
-def _compiler_digest() -> str:
+def compiler_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(storage.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())

@@ -42,7 +42,7 @@ def check(
     Without `emulate`, which is for large problems on a GPU, only the GPU's results are checked.
     """
     work.validate()
-    results = _results(work)
+    results = work.written
     answers = None if reference is None else _reference_answers(work, results, reference, *given)
     oracle, start = _expect(work, results, covers_reference=reference is not None)
     strict = all(launch.options.strict for launch in work.launches)
@@ -93,13 +93,6 @@ def numbers(array: Array) -> np.ndarray:
     return np.moveaxis(
         formats.decode(nibbles[..., : array.shape[array.packed_axis]], array.dtype), -1, array.packed_axis
     )
-
-
-def _results(work: Work) -> dict[str, Array]:
-    if work.outputs is None:
-        return {name: launch.call.arrays[name] for launch in work.launches for name in launch.effects.written}
-    several = len(work.outputs) > 1
-    return {f"out{index}" if several else "out": array for index, (array, _) in enumerate(work.outputs)}
 
 
 def _is_read(work: Work, array: Array) -> bool:

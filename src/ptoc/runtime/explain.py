@@ -83,7 +83,7 @@ class Compiled:
         return "\n".join(lines)
 
     def _notes(self) -> Iterator[tuple[str, str]]:
-        for topic, text, location in self.binary.notes:
+        for topic, text, location in (*self.launch.notes, *self.binary.notes):
             yield topic, f"{os.path.basename(location.file)}:{location.line}: {text}" if location else text
 
     def _memory_facts(self) -> Iterator[tuple[str, str]]:

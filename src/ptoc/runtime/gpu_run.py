@@ -52,9 +52,19 @@ def templates(work: Work, roots: Sequence[Array] = ()) -> list[Template]:
     return [Template(launch, device, roots, stream) for launch in work.launches if not launch.is_empty]
 
 
+def runner(work: Work) -> Callable[[], None]:
+    """A function that queues the work each time that it is called."""
+    launches = [template.at(()) for template in templates(work)]
+
+    def run(_keep: Work = work) -> None:
+        for launch in launches:
+            launch()
+
+    return run
+
+
 def run_on_gpu(work: Work) -> None:
-    for template in templates(work):
-        template.at(())()
+    runner(work)()
 
 
 def _pointer(address: int) -> bytes:

@@ -42,7 +42,7 @@ class Kernel(Runnable):
 
     __iter__ = None  # or Python would iterate by trying every grid
 
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
         named = self.binder.by_name(args, kwargs)
         call = self.binder.bind(named)
         grid = self._grid

@@ -13,6 +13,7 @@ from ptoc import emulator
 from ptoc.compiled import Binary
 from ptoc.errors import Error
 from ptoc.frontend.program import Grid
+from ptoc.ir.core import Note
 from ptoc.isa import formats
 from ptoc.options import Options
 from ptoc.runtime.arguments import Binder, Call
@@ -29,6 +30,7 @@ class Launch:
     options: Options  # with a target
     call: Call
     given_grid: Grid | None
+    notes: tuple[Note, ...] = ()  # on how it was chosen
 
     @property
     def name(self) -> str:

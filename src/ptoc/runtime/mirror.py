@@ -1,4 +1,4 @@
-"""A private copy, on the host, of the memory that a call works on."""
+"""A private copy of the memory that a call works on."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ptoc.runtime import cuda
 from ptoc.runtime.arrays import Array
-from ptoc.runtime.libraries import stream_finder
+from ptoc.runtime.libraries import describe, stream_finder
 
 _ALIGNMENT = 256
 
@@ -17,36 +17,45 @@ _ALIGNMENT = 256
 class Mirror:
     """Keeps strides, alignment and overlap. The pages between a sparse host array's elements are never touched."""
 
-    def __init__(self, arrays: Sequence[Array]) -> None:
+    def __init__(self, arrays: Sequence[Array], device: int | None = None) -> None:
+        """`device` is where the copy lies: on the host, unless one is given."""
+        self.device = device
         self._stream = stream_finder(arrays) if arrays and arrays[0].device is not None else None
-        self._regions: list[tuple[range, np.ndarray, int]] = []  # each with its copy, and how far away that lies
+        self._regions: list[tuple[range, Array]] = []  # each with the bytes of its copy
         for span in merged_spans(arrays):
-            memory = np.zeros(len(span) + _ALIGNMENT, np.uint8)
-            start = memory.ctypes.data + (span.start - memory.ctypes.data) % _ALIGNMENT
-            self._regions.append((span, memory, start - span.start))
+            memory = self._allocate(len(span) + _ALIGNMENT)
+            self._regions.append((span, memory[(span.start - memory.pointer) % _ALIGNMENT :]))
         for array in {(each.pointer, each.shape, each.strides, each.dtype): each for each in arrays}.values():
             self._copy(self(array), array)
 
     def __call__(self, array: Array) -> Array:
         """The copy of an array, or of a view of one."""
         start = array.span.start
-        for span, memory, shift in self._regions if array.size else ():
-            if start in span:
-                return replace(array, owner=memory, pointer=array.pointer + shift, device=None)
-        nothing = np.empty(0)
-        return replace(array, owner=nothing, pointer=nothing.ctypes.data, device=None)
+        found = (region for region in self._regions if array.size and start in region[0])
+        span, memory = next(found, None) or (array.span, self._allocate(0))
+        pointer = memory.pointer + array.pointer - span.start
+        return replace(array, owner=memory.owner, pointer=pointer, device=self.device)
 
     def write_back(self, array: Array) -> None:
         self._copy(array, self(array))
 
+    def _allocate(self, size: int) -> Array:
+        byte = np.dtype(np.uint8)
+        return describe(np.zeros(size, byte) if self.device is None else cuda.device(self.device).empty((size,), byte))
+
     def _copy(self, destination: Array, source: Array) -> None:
-        if self._stream is None:
+        index = source.device if destination.device is None else destination.device
+        if index is None:
             once = tuple(slice(None if stride else 1) for stride in source.strides)
             replace(destination, readonly=False).bits()[*once, ...] = source.bits()[*once, ...]
         else:
-            index = source.device if destination.device is None else destination.device
-            assert index is not None
-            cuda.device(index).copy(destination.span.start, source.span.start, len(source.span), self._stream())
+            device = cuda.device(index)
+            stream = (self._stream or device.current_stream)()
+            device.copy(destination.span.start, source.span.start, len(source.span), stream)
+
+
+def copied(array: Array, device: int | None = None) -> Array:
+    return Mirror([array], device)(array)
 
 
 def merged_spans(arrays: Sequence[Array]) -> list[range]:

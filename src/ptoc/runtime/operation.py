@@ -12,7 +12,6 @@ from ptoc.options import Options
 from ptoc.runtime import cuda
 from ptoc.runtime.arguments import common_device
 from ptoc.runtime.arrays import Array
-from ptoc.runtime.kernel import Kernel
 from ptoc.runtime.libraries import allocator, describe, element_type, in_declared_type, is_array
 from ptoc.runtime.runnable import Runnable
 from ptoc.runtime.work import Work, arrays_in, map_arrays
@@ -42,7 +41,7 @@ class Operation(Runnable):
         self.__doc__ = function.__doc__
         super().__init__(name or function.__name__)
 
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
         kwargs = dict(kwargs)
         out, out_dtype = kwargs.pop("out", None), kwargs.pop("out_dtype", None)
         try:
@@ -59,7 +58,7 @@ class Operation(Runnable):
         outs = list(out) if isinstance(out, tuple) else [] if out is None else [out]
         places = [(f"out{index}", array) for index, array in enumerate(arrays_in(_described("out", outs)))]
         work = Work(described, common_device(inputs | dict(places)), outputs=[])
-        self._function(Steps(self, work, outs, out_dtype), *bound.args, **bound.kwargs)
+        self._function(Steps(self, work, outs, out_dtype, tune), *bound.args, **bound.kwargs)
         if outs and len(outs) != len(work.outputs or ()):
             raise Error(f"{self.name} has {len(work.outputs or ())} results, and `out` holds {len(outs)}")
         return work
@@ -68,9 +67,10 @@ class Operation(Runnable):
 class Steps:
     """Records what an operation does."""
 
-    def __init__(self, operation: Operation, work: Work, outs: Sequence[Any], out_dtype: Any) -> None:
+    def __init__(self, operation: Operation, work: Work, outs: Sequence[Any], out_dtype: Any, tune: bool) -> None:
         self.options: Options = operation.options_on(work.device)  # with the target that the launches will have
         self._chosen, self._work, self._outs, self._out_dtype = operation.chosen, work, outs, out_dtype
+        self._tune = tune
 
     @property
     def multiprocessors(self) -> int:
@@ -99,9 +99,9 @@ class Steps:
         """A contiguous, uninitialised array that lasts for this call."""
         return self._allocate(shape, dtype)[0]
 
-    def launch(self, kernel: Kernel, /, *args: Any, **kwargs: Any) -> None:
+    def launch(self, kernel: Runnable, /, *args: Any, **kwargs: Any) -> None:
         """Adds `kernel(*args, **kwargs)`. Options that the caller set win over the kernel's own."""
-        inner = (kernel.options(**self._chosen) if self._chosen else kernel).prepare(args, kwargs)
+        inner = (kernel.options(**self._chosen) if self._chosen else kernel).prepare(args, kwargs, self._tune)
         self._work.launches += inner.launches
         self._work.guards += inner.guards
 

@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,8 +39,8 @@ class Runnable(ABC):
         return f"<ptoc.{type(self).__name__} {self.name}>"
 
     @abstractmethod
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
-        """Checks the arguments and works out the launches, but compiles and runs nothing."""
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
+        """Checks the arguments and works out the launches. It runs nothing, unless it may `tune` and has yet to."""
 
     if TYPE_CHECKING:
 
@@ -73,7 +74,7 @@ class Runnable(ABC):
         """
         from ptoc.runtime.checking import check
 
-        return check(self.prepare(args, kwargs), reference, (len(args), tuple(kwargs))).report
+        return check(self.prepare(args, kwargs, tune=True), reference, (len(args), tuple(kwargs))).report
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Compiles for these arguments, and runs nothing. Of several launches, it gives the main one."""
@@ -84,7 +85,7 @@ class Runnable(ABC):
 
     def warmup(self, /, *args: Any, **kwargs: Any) -> None:
         """Does all that a first call would but launch, so that a CUDA graph can capture the call itself."""
-        work = self.prepare(args, kwargs)
+        work = self.prepare(args, kwargs, tune=True)
         work.validate()
         if work.device is not None:
             templates(work)
@@ -98,7 +99,7 @@ class Runnable(ABC):
         return self._options[device]
 
     def _start_cold(self) -> None:
-        self._warm = WarmPath(self.prepare, self.returns_out)
+        self._warm = WarmPath(partial(self.prepare, tune=True), self.returns_out)
         self._variants: dict[Hashable, Self] = {}
         self._options: dict[int | None, Options] = {}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ptoc.errors import Error
@@ -27,9 +27,26 @@ class Work:
         return [*launched, *(array for array, _ in self.outputs or ()), *arrays_in(tuple(self.arguments.values()))]
 
     @property
+    def written(self) -> dict[str, Array]:
+        """What the caller gets, by name: an operation's outputs, or the arguments that a kernel writes."""
+        if self.outputs is None:
+            return {name: launch.call.arrays[name] for launch in self.launches for name in launch.effects.written}
+        several = len(self.outputs) > 1
+        return {f"out{index}" if several else "out": array for index, (array, _) in enumerate(self.outputs)}
+
+    @property
     def result(self) -> Any:
         """What the call returns."""
         return as_result([value for _, value in self.outputs or ()])
+
+    def moved(self, move: Callable[[Array], Array]) -> Work:
+        """The same launches on other memory in the same place."""
+        return Work(
+            {name: map_arrays(value, is_described, move) for name, value in self.arguments.items()},
+            self.device,
+            [replace(launch, call=launch.call.moved(move)) for launch in self.launches],
+            outputs=None if self.outputs is None else [(move(array), None) for array, _ in self.outputs],
+        )
 
     def validate(self) -> None:
         """Compiles and vets every launch, so that an error leaves nothing half written."""

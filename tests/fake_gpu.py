@@ -1,0 +1,178 @@
+"""A stand-in for the CUDA driver, under the real CuPy. Each call is held to the signature that CuPy declares."""
+
+import ctypes
+import re
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ptoc import emulator
+from ptoc.runtime import cuda
+
+RANGES = {"int": (-(2**31), 2**31), "unsigned int": (0, 2**32), "size_t": (0, 2**64), "intptr_t": (-(2**63), 2**63)}
+RUNTIME = (
+    "getDeviceCount getDevice setDevice getDeviceProperties memcpyAsync streamSynchronize streamIsCapturing "
+    "eventCreate eventRecord eventSynchronize eventElapsedTime eventDestroy"
+)
+DRIVER = "ctxGetCurrent funcSetAttribute launchKernel"
+
+
+class Launched(NamedTuple):
+    entry: str
+    target: str
+    grid: tuple
+    stream: int
+    device: int
+
+
+def held_to(real, fake):
+    """Cython writes a function's C signature at the top of its docstring."""
+    declared = re.search(r"\((.*?)\)", real.__doc__)[1].split(", ")
+    types = [each.partition("=")[0].rpartition(" ")[0] for each in declared if each not in ("", "self")]
+
+    def checked(*args):
+        assert len(args) == len(types), f"{real.__doc__} was given {args}"
+        for kind, value in zip(types, args):
+            if kind in RANGES:
+                assert type(value) is int and RANGES[kind][0] <= value < RANGES[kind][1], (real.__doc__, args)
+            assert kind != "bytes" or type(value) is bytes
+        return fake(*args)
+
+    return checked
+
+
+class FakeDriver:
+    def __init__(self):
+        self.card = {"major": 8, "minor": 0, "sharedMemPerBlockOptin": 163 << 10}
+        self.device, self.stream, self.capturing = 0, 0, False
+        self.clock = 0.0  # in milliseconds; a launch takes as many microseconds as it issues warp instructions
+        self.launches, self.functions, self.blocks, self.events = [], [], [], []
+        self.synchronisations = 0
+        self._timings = {}
+
+    @contextmanager
+    def installed(self, monkeypatch):
+        for module, names in ((cupy.cuda.runtime, RUNTIME), (cupy.cuda.driver, DRIVER)):
+            for name in names.split():
+                monkeypatch.setattr(module, name, held_to(getattr(module, name), getattr(self, name)))
+        real_module = cupy.cuda.Module
+        monkeypatch.setattr(cupy.cuda, "Module", lambda: self._module(real_module))
+        current_stream = held_to(cupy.cuda.get_current_stream, lambda _: SimpleNamespace(ptr=self.stream))
+        monkeypatch.setattr(cupy.cuda, "get_current_stream", current_stream)
+        cuda.device.cache_clear()
+        try:
+            with cupy.cuda.using_allocator(self._allocate):
+                yield self
+        finally:
+            cuda.device.cache_clear()
+
+    def upload(self, array):
+        made = cupy.ndarray(array.shape, array.dtype)
+        self.download(made, copy=False)[...] = array
+        return made
+
+    def download(self, array, copy=True):
+        block = self._block_at(array.data.ptr)
+        seen = np.ndarray(array.shape, array.dtype, block, array.data.ptr - block.ctypes.data, array.strides)
+        return seen.copy() if copy else seen
+
+    def _allocate(self, size):
+        memory = np.full(size + 257, 0xEE, np.uint8)
+        self.blocks.append(block := memory[-memory.ctypes.data % 256 :][: max(size, 1)])
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ctypes.data, size, block, self.device), 0)
+
+    def _block_at(self, address):
+        return next((block for block in self.blocks if 0 <= address - block.ctypes.data < block.size), None)
+
+    def _pointer(self, address):
+        """An array that starts at this address and covers the whole allocation."""
+        block = self._block_at(address)
+        offset = address - block.ctypes.data
+        return as_strided(block[offset:], (offset + 1, block.size - offset), (-1, 1)) if offset else block
+
+    def _module(self, real):
+        function = SimpleNamespace(device=self.device, shared_limit=48 << 10)
+
+        def get_function(name):
+            assert re.search(rf"\.entry\s+{re.escape(name)}\b", function.ptx)
+            function.entry = name
+            self.functions.append(function)
+            return SimpleNamespace(ptr=len(self.functions))
+
+        load = held_to(real.load, lambda image: setattr(function, "ptx", image.decode()))
+        return SimpleNamespace(load=load, get_function=held_to(real.get_function, get_function))
+
+    def _arguments(self, ptx, table):
+        declared = re.search(r"\.entry\s+\S+?\s*\((.*?)\)", re.sub(r"//.*", "", ptx), re.DOTALL)[1]
+        for index, (bits, count) in enumerate(
+            re.findall(r"\.param[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?", declared)
+        ):
+            address = ctypes.c_void_p.from_address(table + 8 * index).value
+            content = ctypes.string_at(address, int(bits) // 8 * int(count or 1))
+            value = np.frombuffer(content, f"u{len(content)}")[0]
+            yield self._pointer(int(value)) if self._block_at(int(value)) is not None else value
+
+    # The driver's own names
+
+    def getDeviceCount(self):
+        return 2
+
+    def getDevice(self):
+        return self.device
+
+    def setDevice(self, device):
+        self.device = device
+
+    def ctxGetCurrent(self):
+        return 1000 + self.device
+
+    def getDeviceProperties(self, device):
+        return {"name": b"Fake GPU", "multiProcessorCount": 4, "l2CacheSize": 1 << 16, **self.card}
+
+    def memcpyAsync(self, destination, source, size, kind, stream):
+        assert not self.capturing and stream == self.stream
+        ctypes.memmove(destination, source, size)
+
+    def streamSynchronize(self, stream):
+        assert not self.capturing
+        self.synchronisations += 1
+
+    def streamIsCapturing(self, stream):
+        return self.capturing
+
+    def eventCreate(self):
+        self.events.append(None)
+        return len(self.events) - 1
+
+    def eventRecord(self, event, stream):
+        self.events[event] = self.clock
+
+    def eventSynchronize(self, event):
+        self.streamSynchronize(self.stream)
+
+    def eventElapsedTime(self, start, end):
+        return self.events[end] - self.events[start]
+
+    def eventDestroy(self, event):
+        self.events[event] = None
+
+    def funcSetAttribute(self, handle, attribute, value):
+        assert attribute == cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        assert value <= self.card["sharedMemPerBlockOptin"]
+        self.functions[handle - 1].shared_limit = value
+
+    def launchKernel(self, handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, table, extra):
+        function, grid = self.functions[handle - 1], (gx, gy, gz)
+        assert function.device == self.device and shared_bytes <= function.shared_limit and 0 not in grid and not extra
+        target = re.search(r"\.target\s+(\w+)", function.ptx)[1]
+        self.launches.append(Launched(function.entry, target, grid, stream, self.device))
+        is_timed = any(event is not None for event in self.events)
+        if not (is_timed and (handle, grid) in self._timings):  # repeats under a stopwatch would only cost time
+            args = list(self._arguments(function.ptx, table))
+            report = emulator.launch(function.ptx, args, function.entry, grid, (bx, by, bz), shared_bytes, check=False)
+            self._timings[handle, grid] = report.instructions / 1000
+        self.clock += self._timings[handle, grid]

@@ -1,0 +1,162 @@
+"""The GPU path. Each test runs over a stand-in driver; those that need no more than a GPU run on a real one too."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from runtime_kernels import accumulate, declared_scale, matmul, scale, two_step_sum
+
+import ptoc
+from ptoc.runtime.libraries import describe
+from ptoc.runtime.mirror import copied
+
+OFFSET = 1.0
+
+
+@pytest.fixture(params=["fake_gpu", "gpu"])
+def any_gpu(request):
+    return request.getfixturevalue(request.param)
+
+
+def upload(array):
+    return copied(describe(array), 0)
+
+
+def download(array):
+    return copied(describe(array)).numpy()
+
+
+def test_a_launch_check_and_the_oracle_on_device_arrays(any_gpu, rng):
+    a, b = (rng.integers(-4, 4, shape).astype(np.float16) for shape in ((70, 100), (65, 100)))
+    kernel = ptoc.kernel(matmul)[2, 2]
+    for run in (kernel, kernel, kernel.check, kernel.oracle):
+        c = upload(np.zeros((70, 65), np.float32))
+        run(c, upload(a), upload(b).T)
+        np.testing.assert_array_equal(download(c), a.astype(float) @ b.T)
+
+
+def test_scalars_arrive_in_their_own_types(any_gpu):
+    @ptoc.kernel(signature="y: out f64[5], small: i8, half: f16, wide: i64, single: f32, double: f64")
+    def put(y, small, half, wide, single, double):
+        y[0], y[1], y[2], y[3], y[4] = small, half, wide, single, double
+
+    y, values = upload(np.zeros(5)), [-3, 0.5, -(1 << 40), 1.0, 0.1]
+    put(y, *values)
+    assert list(download(y)) == values
+
+
+def test_an_operation_returns_a_cupy_array(any_gpu, rng):
+    total, results = two_step_sum(), []
+    inputs = rng.integers(-9, 9, (3, 2, 400)).astype(np.float32)
+    for x in inputs:
+        results.append(total(upload(x)))
+    assert type(results[0]).__module__ == "cupy"
+    np.testing.assert_array_equal([download(each) for each in results], inputs.sum(2))
+
+
+def test_a_warm_call_neither_plans_nor_synchronises_and_takes_the_current_stream(fake_gpu, monkeypatch):
+    kernel, x, y = ptoc.kernel(accumulate), *(fake_gpu.upload(np.ones(200, np.float32)) for _ in range(2))
+    kernel[2](y, x, BLOCK=128)
+    monkeypatch.setattr("ptoc.runtime.warm._layout", None)
+    fake_gpu.stream, fake_gpu.capturing, allocated = 77, True, len(fake_gpu.blocks)
+    kernel[2](y, x, BLOCK=128)
+    assert [launch.stream for launch in fake_gpu.launches] == [0, 77]
+    assert len(fake_gpu.blocks) == allocated and fake_gpu.synchronisations == 0
+    assert (fake_gpu.download(y) == 3).all()
+
+
+def test_warm_calls_follow_every_change_in_their_arguments(fake_gpu):
+    kernel, host = declared_scale(), np.arange(400, dtype=np.float32)
+    x, other = fake_gpu.upload(host), fake_gpu.upload(-host)
+    y = fake_gpu.upload(0 * host)
+    calls = [
+        ((x[:200],), {}, 2 * host[:200]),
+        ((other[:200],), {}, -2 * host[:200]),
+        ((x[1:201],), {}, 2 * host[1:201]),
+        ((x[::2],), {}, 2 * host[::2]),
+        ((x[::-1],), {}, 2 * host[::-1]),
+        ((x[:200], 3), {}, 3 * host[:200]),
+        ((x[:200], 0.0), {}, 0.0 * host[:200]),
+        ((x[:200], -0.0), {}, -0.0 * host[:200]),
+        ((x[:200],), {"factor": np.float32(4), "BLOCK": 32}, 4 * host[:200]),
+        ((x[:200],), {"BLOCK": 64, "factor": np.float32(5)}, 5 * host[:200]),
+    ]
+    for args, kwargs, wanted in calls * 2:
+        kernel(y[: wanted.size], *args, **kwargs)
+        assert fake_gpu.download(y)[: wanted.size].tobytes() == wanted.tobytes()
+    with pytest.raises(ptoc.Error, match="overlap in part"):
+        kernel(y[:200], y[4:204])
+
+
+def test_new_addresses_need_no_new_plan_and_no_array_is_kept_alive(fake_gpu, monkeypatch):
+    kernel, host = declared_scale(), np.arange(200, dtype=np.float32)
+    kernel(y := fake_gpu.upload(0 * host), fake_gpu.upload(host))
+    monkeypatch.setattr(kernel.binder, "bind", None)
+    first = weakref.ref(y)
+    kernel(y := fake_gpu.upload(0 * host), fake_gpu.upload(-host))
+    np.testing.assert_array_equal(fake_gpu.download(y), -2 * host)
+    gc.collect()
+    assert first() is None
+
+
+def test_a_warm_call_notices_a_changed_global(fake_gpu, monkeypatch):
+    @ptoc.kernel
+    def put(y):
+        y[0] = OFFSET
+
+    y = fake_gpu.upload(np.zeros(1, np.float32))
+    for value in (1.0, 1.0, 5.0):
+        monkeypatch.setitem(globals(), "OFFSET", value)
+        put(y)
+        assert fake_gpu.download(y) == value
+
+
+def test_a_grid_function_is_asked_at_every_call(fake_gpu):
+    x, y, blocks = fake_gpu.upload(np.ones(256, np.float32)), fake_gpu.upload(np.ones(256, np.float32)), [2, 0, 1]
+    bound = ptoc.kernel(scale)[lambda: blocks.pop()]
+    for _ in range(3):
+        bound(y, x)
+    assert [launch.grid for launch in fake_gpu.launches] == [(1, 1, 1), (2, 1, 1)]
+
+
+def test_warmup_loads_but_launches_nothing(fake_gpu):
+    x = fake_gpu.upload(np.ones(8, np.float32))
+    declared_scale().warmup(x, x)
+    assert len(fake_gpu.functions) == 1 and not fake_gpu.launches
+
+
+def test_a_launch_goes_to_its_arrays_device_and_a_mix_is_refused(fake_gpu):
+    kernel, host = declared_scale(), np.ones(8, np.float32)
+    near = fake_gpu.upload(host)
+    fake_gpu.device = 1
+    far = fake_gpu.upload(host)
+    fake_gpu.device = 0
+    kernel(far, far)
+    assert (fake_gpu.launches[0].device, fake_gpu.device) == (1, 0)
+    for other, cause in ((host, "x is on the host"), (far, "x is on GPU 1")):
+        with pytest.raises(ptoc.Error, match=f"{cause} and y is on GPU 0"):
+            kernel(near, other)
+
+
+@pytest.mark.parametrize(
+    ("major", "minor", "kib", "target"),
+    [(8, 0, 163, "sm_80"), (8, 6, 99, "sm_86"), (8, 9, 99, "sm_89"), (10, 0, 227, "sm_80"), (12, 0, 99, "sm_86")],
+)
+def test_the_target_is_the_cards_or_the_oldest_that_fits_it(fake_gpu, major, minor, kib, target):
+    fake_gpu.card = {"major": major, "minor": minor, "sharedMemPerBlockOptin": kib << 10}
+    x = fake_gpu.upload(np.ones(8, np.float32))
+    assert declared_scale().compile(x, x).target == target
+
+
+def test_a_target_that_the_card_cannot_run(fake_gpu):
+    x = fake_gpu.upload(np.ones(8, np.float32))
+    with pytest.raises(ptoc.Error, match="cannot run this sm_89 kernel; use target='sm_80'"):
+        declared_scale().options(target="sm_89")(x, x)
+
+
+def test_check_tells_when_only_the_gpu_is_wrong(fake_gpu, monkeypatch):
+    monkeypatch.setattr("cupy.cuda.driver.launchKernel", lambda *_: None)
+    x, y = (fake_gpu.upload(np.full(8, value, np.float32)) for value in (1, 2))
+    with pytest.raises(ptoc.Mismatch, match="on the GPU, though not in the emulator"):
+        declared_scale().check(y, x)
