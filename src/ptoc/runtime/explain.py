@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -60,12 +60,12 @@ class Compiled:
 
         return disassemble(self.assembled.cubin)
 
-    def explain(self) -> str:
+    def explain(self, leaving_out: Container[str] = ()) -> str:
         """Loops, slices, slots, the ring, vector widths, registers and spills, and why any fast path was declined."""
         overview = ("launch", self.geometry), ("ring", describe_ring(self.ring))
         topics: dict[str, list[str]] = defaultdict(list)
         for topic, text in (*overview, *self._notes(), *self._memory_facts(), *self._assembler_facts()):
-            if text not in topics[topic]:
+            if topic not in leaving_out and text not in topics[topic]:
                 topics[topic].append(text)
         lines = [f"{self.name} for {self.target}"]
         for topic, texts in topics.items():
