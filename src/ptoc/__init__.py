@@ -8,6 +8,7 @@ from ptoc.errors import Error, InternalError, Mismatch
 if TYPE_CHECKING:
     from ptoc import emulator, lang, ops
     from ptoc.frontend.expressions import cdiv
+    from ptoc.fusion import einsum, fuse
     from ptoc.ring import Prefetch, StageRing
     from ptoc.runtime.kernel import Kernel, kernel, load, parse
     from ptoc.runtime.libraries import view
@@ -23,7 +24,9 @@ __all__ = [
     "StageRing",
     "autotune",
     "cdiv",
+    "einsum",
     "emulator",
+    "fuse",
     "kernel",
     "lang",
     "load",
@@ -36,6 +39,8 @@ __all__ = [
 _SUBMODULES = ("emulator", "lang", "ops", "torch")
 _HOMES = {
     "cdiv": "frontend.expressions",
+    "einsum": "fusion",
+    "fuse": "fusion",
     "Prefetch": "ring",
     "StageRing": "ring",
     "Kernel": "runtime.kernel",

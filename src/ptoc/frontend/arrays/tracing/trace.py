@@ -1,0 +1,134 @@
+"""From a function and a description of its arguments to a DAG."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptoc.errors import Error, InternalError, Location
+from ptoc.frontend.arrays.graph import Graph, common_precision, precision_of
+from ptoc.frontend.arrays.tracing import axes
+from ptoc.frontend.arrays.tracing.array import Traced
+from ptoc.frontend.arrays.tracing.axes import Arranged
+from ptoc.frontend.arrays.tracing.tracer import Tracer, element_type, is_users
+from ptoc.isa.dtypes import DType, boolean, f32, f64, i64, u64
+
+import_module("ptoc.frontend.arrays.tracing.functions")  # it and what it imports fill the tables of numpy's calls
+
+
+@dataclass(frozen=True)
+class ArrayForm:
+    """All that a plan may assume of an array argument."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    adjacent: int | None  # the axis along which its elements are neighbours in memory
+
+
+@dataclass(frozen=True)
+class RunTimeFloat:
+    """A float argument whose value the plan does not know."""
+
+    name: str
+
+
+class Result(NamedTuple):
+    value: Arranged
+    dtype: DType  # unless the caller chooses another
+
+
+class Trace(NamedTuple):
+    graph: Graph
+    results: list[Result]
+    captured: dict[str, np.ndarray]
+
+
+def trace(function: Callable[..., Any], signature: inspect.Signature, arguments: Mapping[str, Any]) -> Trace:
+    """Each `ArrayForm` and `RunTimeFloat`, also in a tuple or list, gets a stand-in. Other values are handed on."""
+    dtypes = _array_types(list(arguments.values()))
+    tracer = Tracer(f64 if f64 in dtypes else f32)
+    stand_ins = {name: _stand_in(tracer, form) for name, form in arguments.items()}
+    bound = inspect.BoundArguments(signature, stand_ins)
+    try:
+        returned = function(*bound.args, **bound.kwargs)
+    except (InternalError, MemoryError):
+        raise
+    except Exception as error:
+        cause = error.cause if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise Error(cause, _place_of(error)) from None if isinstance(error, Error) else error
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not values or not all(isinstance(value, Traced | np.ndarray | np.number | int | float) for value in values):
+        raise Error(f"a fused function returns an array or a tuple of arrays, not {returned!r}", place_of(function))
+    results = [Traced.of(tracer, value) for value in values]
+    for frame in tracer.frames:
+        for name, value in frame.f_locals.items():
+            if isinstance(value, Traced) and value.value.node.name is None:
+                value.value.node.name = name
+    promoted = _promoted(dtypes)
+    return Trace(tracer.graph, [Result(x.value, _result_type(x, promoted)) for x in results], tracer.captured)
+
+
+def place_of(function: Callable[..., Any]) -> Location | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or not is_users(code.co_filename):
+        return None
+    return _place(code.co_filename, code.co_firstlineno, 1)
+
+
+def _place_of(error: Exception) -> Location | None:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    return _place(frames[-1].filename, frames[-1].lineno or 0, (frames[-1].colno or 0) + 1) if frames else None
+
+
+def _place(file: str, line: int, column: int) -> Location:
+    return Location(file, line, column, linecache.getline(file, line).rstrip())
+
+
+def _array_types(form: Any) -> list[DType]:
+    if isinstance(form, tuple | list):
+        return [dtype for item in form for dtype in _array_types(item)]
+    return [form.dtype] if isinstance(form, ArrayForm) else []
+
+
+def _stand_in(tracer: Tracer, form: Any) -> Any:
+    graph = tracer.graph
+    if isinstance(form, tuple | list):
+        items = [_stand_in(tracer, item) for item in form]
+        return type(form)(*items) if hasattr(form, "_fields") else type(form)(items)
+    if isinstance(form, RunTimeFloat):
+        value = Arranged(graph.source("scalar", form.name, graph.real, {}).node, ())
+    elif not isinstance(form, ArrayForm):
+        return form
+    elif form.dtype is u64 or form.dtype.bits < 8:
+        raise Error(f"argument {form.name}: a fused function takes no arrays of {form.dtype}")
+    else:
+        value = axes.argument(graph, form.name, form.shape, form.dtype, precision_of(form.dtype))
+        value.node.name = form.name
+    stand_in = Traced(tracer, value)
+    stand_in.shares_memory = isinstance(form, ArrayForm)
+    return stand_in
+
+
+def _promoted(dtypes: list[DType]) -> DType:
+    """As in numpy, except that an integer leaves a float's type alone."""
+    floats = {dtype for dtype in dtypes if dtype.is_float}
+    if not floats:
+        return element_type(np.result_type(*(dtype.host for dtype in dtypes)))
+    return floats.pop() if len(floats) == 1 else common_precision(map(precision_of, floats)) or f32
+
+
+def _result_type(result: Traced, promoted: DType) -> DType:
+    own = result.value.node.dtype
+    if result.cast or own is boolean:
+        return result.cast or own
+    if own.is_float:
+        return promoted if promoted.is_float else f32
+    return promoted if promoted.is_integer else i64

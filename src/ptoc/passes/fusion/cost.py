@@ -1,0 +1,193 @@
+"""What a cell table costs, for many choices of tile sizes at once: each size is an array of choices.
+
+Times are in nanoseconds on a nominal GPU. They only rank plans, and are never shown as a prediction.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptoc.frontend.arrays.graph import Node, Window
+from ptoc.isa.dtypes import bf16, f16, i8, u8
+from ptoc.passes.fusion.cells import Cell, CellTable, Origin
+from ptoc.passes.fusion.modes import THIN, Layout, Modes, Sides, is_matrix_product
+from ptoc.passes.fusion.regions import Region
+
+LAUNCH = 4000
+DRAM_BYTES = 3000  # a nanosecond, for the whole GPU
+# The other rates are those of one multiprocessor.
+CACHE_BYTES = 40
+TENSOR_FLOPS = 4000
+PLAIN_FLOPS = 300
+ELEMENT_STEPS = 200
+BLOCK = 100  # to start and end one
+TURN = 60  # of a loop
+# Waiting for the last blocks matters only past this, so that small problems take the tiles with the least traffic.
+TOLERATED_WAIT = {True: 16000, False: 2000}  # by whether there are matrix products
+RUN_BYTES = 64  # shorter runs of neighbouring elements waste part of what is fetched
+UNRINGED = 1.6  # a product waits for operands that no loop fetches ahead
+MMA_SIDE = 16
+RING_DEPTH = 3
+REGISTER_WORDS = 34 << 10  # for tiles: 128 x 256 accumulators, and a few vectors
+CROWDING = 1 << 17  # the words held at which a block runs at half speed, for want of other blocks beside it
+OVERFULL = 1e12
+
+Number = Any  # a number, or an array with one for each choice of sizes
+
+
+class Machine(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int
+
+
+class Estimate(NamedTuple):
+    time: Number
+    wait: Number  # the part of it during which most multiprocessors are idle
+    blocks: Number
+
+
+def padded(extent: int) -> int:
+    """The tile size of a mode that is kept whole: a power of two, or three quarters of a large one."""
+    power = 1 << (extent - 1).bit_length()
+    return power // 4 * 3 if power >= 128 and extent <= power // 4 * 3 else power
+
+
+def compulsory_bytes(region: Region) -> int:
+    """Each leaf read once, and each result written once."""
+    leaves = sum(node.size * node.dtype.bytes for node in region.nodes if node.kind == "leaf")
+    return leaves + sum(store.node.size * store.dtype.bytes for store in region.stores)
+
+
+def flop_rate(product: Node) -> int:
+    return TENSOR_FLOPS if product.working in (f16, bf16, i8, u8) else PLAIN_FLOPS
+
+
+def least_time(region: Region, machine: Machine) -> float:
+    """What the region would take if nothing were repeated, and products fetched no longer than they compute."""
+    work = sum(4 * prod(node.extents) / flop_rate(node) for node in region.nodes if is_matrix_product(node))
+    return LAUNCH + work / machine.multiprocessors + compulsory_bytes(region) / DRAM_BYTES
+
+
+class Estimator:
+    def __init__(self, table: CellTable, modes: Modes, layout: Layout, sizes: Sequence[Number]) -> None:
+        """`sizes` has an entry for each mode."""
+        self.table, self.layout = table, layout
+        self.sizes = [sizes[mode] for mode in table.modes]
+        self.trips = [np.ceil(modes.all[mode].extent / sizes[mode]) for mode in table.modes]
+        self.cells = list(table.cells())
+        self.readers: dict[Cell, list[Cell]] = defaultdict(list)
+        for cell in self.cells:
+            for source in cell.sources:
+                self.readers[source.cell].append(cell)
+        self.elements = {cell: self.size(cell, self.tile_labels(cell)) for cell in self.cells}
+
+    def estimate(self, region: Region, machine: Machine) -> Estimate:
+        words, shared = self.peak_use()
+        each = (BLOCK + self.scope_time(None)) * (1 + words / CROWDING)
+        blocks = prod(self.trips[loop] for loop in self.table.grid)
+        spread = each * blocks / machine.multiprocessors
+        has_products = any(map(is_matrix_product, region.nodes))
+        wait = np.maximum(each * np.ceil(blocks / machine.multiprocessors) - spread - TOLERATED_WAIT[has_products], 0)
+        excess = np.maximum(np.maximum(words / REGISTER_WORDS, shared / machine.shared_bytes) - 1, 0)
+        time = LAUNCH + compulsory_bytes(region) / DRAM_BYTES + spread + wait + OVERFULL * excess
+        return Estimate(time, wait, blocks)
+
+    def tile_labels(self, cell: Cell) -> range:
+        return range(cell.node.rank - (cell.node.kind == "running"))
+
+    def size(self, cell: Cell, labels: Iterable[int]) -> Number:
+        loops, extents = cell.loops, cell.node.extents
+        return prod(padded(extents[at]) if (loop := loops[at]) is None else self.sizes[loop] for at in labels)
+
+    def is_staged(self, cell: Cell) -> bool:
+        """Whether it passes through shared memory. A computed left operand stays in registers."""
+        return any(
+            reader.origin is Origin.BUILD
+            and is_matrix_product(reader.node)
+            and (cell.origin is Origin.LEAF or reader.sources[1].cell is cell)
+            for reader in self.readers[cell]
+        )
+
+    # Time
+
+    def scope_time(self, scope: int | None) -> Number:
+        return sum(
+            self.cell_time(item) if isinstance(item, Cell) else self.trips[item] * (TURN + self.scope_time(item))
+            for item in self.table.body[scope]
+        )
+
+    def cell_time(self, cell: Cell) -> Number:
+        node = cell.node
+        if cell.store:
+            return self.traffic(cell, cell.store.window, cell.store.dtype.bytes)
+        if cell.origin is Origin.LEAF:
+            waits = cell.scope is None and self.is_staged(cell) and any(x.scope is None for x in self.readers[cell])
+            return self.traffic(cell, node.op, node.dtype.bytes) * (UNRINGED if waits else 1)
+        if cell.origin is Origin.SUM:
+            return 0
+        if is_matrix_product(node):
+            batch, *sides = (self.size(cell, side) for side in Sides.of(node))
+            terms = prod(np.maximum(side, MMA_SIDE) for side in sides)
+            is_thin = np.minimum(sides[0], sides[1]) < THIN
+            return batch * terms * (2 / flop_rate(node) + is_thin / ELEMENT_STEPS)
+        steps = len(node.op) if node.kind == "map" else 2
+        return self.size(cell, range(len(node.extents))) * steps / ELEMENT_STEPS
+
+    def traffic(self, cell: Cell, window: Window, element_bytes: int) -> Number:
+        waste: Number = 1
+        if (position := self.layout.adjacent_position(window)) is not None:
+            longest = min(RUN_BYTES, cell.node.shape[position] * element_bytes)
+            waste = np.maximum(longest / (self.size(cell, [position]) * element_bytes), 1)
+        return self.elements[cell] * element_bytes * waste / CACHE_BYTES
+
+    # Room
+
+    def peak_use(self) -> tuple[Number, Number]:
+        """The most register words and shared bytes in use at once. A result may take its operands' registers."""
+        when = {cell: at for at, cell in enumerate(self.cells)}
+        spans = {loop: [when[cell] for cell in self.table.cells(loop)] for loop in self.table.body if loop is not None}
+        words: list[list[Number]] = [[] for _ in range(len(self.cells) + 1)]  # the changes as each cell is made
+        shared: list[list[Number]] = [[] for _ in words]
+        for cell in self.cells:
+            if cell.store:
+                continue
+            born, depth = spans[cell.partial[0]][0] if cell.partial else when[cell], len(self.table.nest(cell.scope))
+            # What is read in a deeper loop is live for all of that loop.
+            dies = max(
+                spans[deeper[0]][-1] + 1 if (deeper := self.table.nest(reader.scope)[depth:]) else when[reader]
+                for reader in self.readers[cell]
+            )
+            uses = [(words, born, dies, self.words(cell))]
+            if self.is_staged(cell):
+                bytes_ = self.elements[cell] * max(reader.node.working.bytes for reader in self.readers[cell])
+                if cell.origin is Origin.LEAF and cell.scope is not None:
+                    bytes_ = self.elements[cell] * cell.node.dtype.bytes * RING_DEPTH
+                    born, dies = spans[cell.scope][0], spans[cell.scope][-1]
+                uses.append((shared, born, min(dies + 1, len(self.cells)), bytes_))
+            if cell.origin is Origin.BUILD and cell.node.kind == "product" and not is_matrix_product(cell.node):
+                uses.append((words, when[cell], when[cell] + 1, self.size(cell, range(len(cell.loops)))))
+            for changes, start, end, amount in uses:
+                changes[start].append(amount)
+                changes[end].append(-amount)
+        return _peak(words), _peak(shared)
+
+    def words(self, cell: Cell) -> Number:
+        node, readers = cell.node, self.readers[cell]
+        if cell.origin is Origin.LEAF and all(is_matrix_product(reader.node) for reader in readers):
+            return 0
+        words = self.elements[cell] * max(node.dtype.bytes // 4, 1)
+        # Without tensor cores a thread has fewer accumulators, since it holds more of the operands.
+        return words * 2 if is_matrix_product(node) and flop_rate(node) == PLAIN_FLOPS else words
+
+
+def _peak(changes: Iterable[Sequence[Number]]) -> Number:
+    level = peak = 0
+    for amounts in filter(None, changes):
+        level = level + sum(amounts)
+        peak = np.maximum(peak, level)
+    return peak
