@@ -5,6 +5,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 from isa.samples import FLOATS, INTEGERS, conversion_inputs, operands, rounded
+from oracle.ir_kernels import Kernel
 from passes.expand.elementwise_kernels import Batch
 
 from ptoc.ir.ops import COMPARISONS
@@ -96,6 +97,15 @@ def test_functions_stay_within_their_bounds(dtype, mode):
     for name, arity in arities.items():
         expected = Numerics(options).map(name, *tiles[:arity])
         compare(name, results[name], expected.data, expected.bound, dtype, options.strict)
+
+
+@pytest.mark.parametrize("mode, flushes", [("default", True), ("strict", False)])
+def test_one_operation_can_be_fast_unless_strict(mode, flushes):
+    kernel = Kernel()
+    x = kernel.input(np.float32([-140]))
+    plain, fast = kernel.output(kernel.b.map("exp2", x)), kernel.output(kernel.b.op("exp2", [x], x.type, fast=True))
+    kernel.agrees(MODES[mode])
+    assert plain[0] == 2.0**-140 and fast[0] == (0 if flushes else 2.0**-140)
 
 
 def test_the_double_nearest_to_a_multiple_of_half_pi():

@@ -62,6 +62,7 @@ class _Expander(Rewriter):
             case "dot":
                 return sums.dot(self.factor(op.operands[0]), self.factor(op.operands[1]), (operands[2], dtype), options)
             case name if name in ELEMENTWISE and name not in ("select", "bitcast", "intrinsic"):
+                options = options.relaxed if attrs.get("fast") else options
                 return elementwise.apply(name, op.operands[0].dtype, operands, options)
         return None
 
