@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptoc.errors import Error
 from ptoc.ring import StageRing
@@ -29,6 +29,11 @@ class Options:
             raise Error(f"ring must be a ptoc.StageRing, such as StageRing.TRIPLE, not {self.ring!r}")
         if self.strict and self.fast_math:
             raise Error("strict and fast_math ask for opposite things; choose one")
+
+    @property
+    def relaxed(self) -> Options:
+        """For one operation that is marked `fast`. `strict` still wins."""
+        return self if self.strict else replace(self, fast_math=True)
 
     @property
     def hardware(self) -> Target:

@@ -3,6 +3,7 @@
 Every element of a tile is defined: ragged edges are filled by loads and dropped by stores. Sizes, indices and
 addresses are i64; strides count bytes. Operands of an elementwise operation broadcast: each is a scalar, or has the
 result's rank and on every axis either its size or 1. Integers wrap. Each float operation rounds to nearest even.
+One with the attribute `fast` is computed as under `fast_math`.
 """
 
 from __future__ import annotations
