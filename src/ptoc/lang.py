@@ -50,7 +50,7 @@ __all__ = [  # noqa: RUF022
     "sigmoid", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "rint",
     "bitcast", "split_bits", "broadcast_to", "reshape", "transpose", "expand_dims", "concatenate", "stack", "split",
     "take", "take_along_axis", "matmul", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all",
-    "cumsum", "cumprod", "topk", "sort", "argsort",
+    "cumsum", "cumprod", "topk", "sort", "argsort", "divide",
 ]  # fmt: skip
 
 const: TypeAlias = Annotated[Any, "const"]  # marks a parameter whose value is known at compile time
@@ -156,9 +156,9 @@ def _holds_tiles(values: Any) -> bool:
 # Element by element
 
 
-def _function(name: str) -> Callable[[Any], Tile]:
-    def function(x: Any) -> Tile:
-        return apply(name, x)
+def _function(name: str) -> Callable[..., Tile]:
+    def function(x: Any, *, fast: bool = False) -> Tile:
+        return apply(name, x, fast=bool(fast))
 
     function.__name__ = function.__qualname__ = name
     return function
@@ -186,6 +186,11 @@ def minimum(x: Any, y: Any) -> Tile:
 def clip(x: Any, low: Any, high: Any) -> Tile:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
+
+
+def divide(x: Any, y: Any, *, fast: bool = False) -> Tile:
+    """x / y. Here and in the functions of one tile, `fast=True` is `fast_math` for that operation alone."""
+    return apply("div", x, y, fast=bool(fast))
 
 
 def fma(x: Any, y: Any, z: Any) -> Tile:

@@ -24,22 +24,30 @@ class Running(NamedTuple):
 
 
 def absorb(so_far: Running, scores: pt.Tile, scale: Any, values: pt.Tile, visible: pt.Tile | None = None) -> Running:
+    """One more tile of keys. Beside the greatest weight, which is 1, those that `fast` flushes count for nothing."""
     if visible is None:
         shift = top = pt.maximum(so_far.top, scores.max(1, keepdims=True) * scale)
-        weights = pt.exp2(pt.fma(scores, scale, -shift))
+        weights = pt.exp2(pt.fma(scores, scale, -shift), fast=True)
     else:
         scores = pt.where(visible, scores * scale, -pt.inf)
         top = pt.maximum(so_far.top, scores.max(1, keepdims=True))
         shift = pt.where(top == -pt.inf, 0, top)  # a query may have seen no key yet
-        weights = pt.exp2(scores - shift)
-    decay = pt.exp2(so_far.top - shift)
-    mass = so_far.mass * decay + weights.sum(1, keepdims=True)
+        weights = pt.exp2(scores - shift, fast=True)
+    decay = pt.exp2(so_far.top - shift, fast=True)
+    mass = pt.fma(so_far.mass, decay, weights.sum(1, keepdims=True))
     return Running(top, mass, so_far.total * decay + weights.astype(values.dtype) @ values)
 
 
 @kernel
 def attention_kernel(
-    out: pt.Array, q: pt.Array, k: pt.Array, v: pt.Array, scale: pt.const, causal: pt.const, tile: pt.const
+    out: pt.Array,
+    q: pt.Array,
+    k: pt.Array,
+    v: pt.Array,
+    scale: pt.const,
+    causal: pt.const,
+    tile: pt.const,
+    has_edge: pt.const,
 ) -> None:
     BM, BN = tile
     tiles = pt.cdiv(q.shape[2], BM)
@@ -65,10 +73,10 @@ def attention_kernel(
     running = Running(pt.full((BM, 1), -pt.inf, wide), pt.zeros((BM, 1), wide), pt.zeros((BM, width), wide))
     for j in range(0, seen_by_all, BN):
         running = step(running, j)
-    for j in range(seen_by_all, seen_by_any, BN):
+    for j in range(seen_by_all, seen_by_any, BN) if has_edge else ():
         last = pt.minimum(last_seen + pt.arange(BM)[:, None], length - 1) if causal else length - 1
         running = step(running, j, pt.arange(BN) <= last - j)
-    pt.store(out, (i, 0), running.total * pt.where(running.mass == 0, 0, 1 / running.mass))
+    pt.store(out, (i, 0), running.total * pt.where(running.mass == 0, 0, pt.divide(1, running.mass, fast=True)))
 
 
 @Operation
@@ -92,7 +100,8 @@ def attention(
     elif not (isinstance(tile, tuple) and len(tile) == 2 and all(isinstance(n, int) and 1 <= n <= 512 for n in tile)):
         raise Error(f"attention: tile is (queries, keys), two integers from 1 to 512, not {tile!r}")
     blocks = q.shape[0] * q.shape[1] * pt.cdiv(q.shape[2], tile[0])
-    steps.launch(attention_kernel[blocks], out, q, k, v, scale, bool(causal), tile)
+    has_edge = bool(causal) or k.shape[2] % tile[1] != 0
+    steps.launch(attention_kernel[blocks], out, q, k, v, scale, bool(causal), tile, has_edge)
 
 
 def choose_tile(steps: Steps, q: Array, dim: int, dtype: pt.DType) -> tuple[int, int]:

@@ -20,7 +20,7 @@ from ptoc.runtime.kernel import kernel
 from ptoc.runtime.operation import Operation, Steps
 
 LONGEST_CHUNK = 128
-ROWS, CHUNKS, VECTORS = 32, 8, 8  # of one step; each warp takes a chunk, and 8 vectors are the tensor cores' least
+ROWS, CHUNKS, VECTORS = 64, 4, 8  # of one step; each warp takes a chunk, and 8 vectors are the tensor cores' least
 
 
 class Int4Weights(NamedTuple):
@@ -90,7 +90,7 @@ def unpacked(words: pt.Tile, quarter: int, dtype: pt.DType) -> pt.Tile:
     words = words >> 8 if quarter >= 2 else words  # f16 has room for two nibbles, which saves shifts
     if quarter % 2 == 0:
         return pt.split_bits(words & 0x000F000F | 0x64006400, pt.f16) - (1024 + 8)
-    return pt.fma(pt.split_bits(words & 0x00F000F0 | 0x64006400, pt.f16), 1 / 16, -(64 + 8))
+    return pt.split_bits(words & 0x00F000F0 | 0x54005400, pt.f16) - (64 + 8)
 
 
 @kernel(warps=CHUNKS)
@@ -98,6 +98,7 @@ def gemv_int4_kernel(y: pt.Array, w: pt.Array, scales: pt.Array, zeros: Any, x: 
     """x is [K / chunk, chunk, B]. If the sum is split, y has one more axis in front, for the parts."""
     y = y[pt.block_id(1)] if is_split else y
     n, b, quarter_size = pt.block_id(0) * ROWS, pt.block_id(2) * VECTORS, pt.static(x.shape[1]) // 4
+    pt.static((w.strides[1], x.strides[0]))  # they follow from the chunk's size, and make addresses constants
     total = pt.zeros((CHUNKS, ROWS, VECTORS), sum_type(scales, x))
     for chunk in split_k.own_steps(w.shape[0], CHUNKS, is_split):
         words = pt.load(w, (chunk, n, 0), (CHUNKS, ROWS, pt.static(w.shape[2])))
@@ -110,7 +111,7 @@ def gemv_int4_kernel(y: pt.Array, w: pt.Array, scales: pt.Array, zeros: Any, x: 
                 x_sums += pt.ones_like(weights) @ vectors
         if zeros is not None:
             products -= pt.load(zeros, (chunk, n), (CHUNKS, ROWS))[:, :, None] * x_sums
-        total += pt.load(scales, (chunk, n), (CHUNKS, ROWS))[:, :, None] * products
+        total = pt.fma(pt.load(scales, (chunk, n), (CHUNKS, ROWS))[:, :, None], products, total)
     pt.store(y.T, (n, b), total.sum(0))
 
 

@@ -14,7 +14,7 @@ BLOCKS_IN_FLIGHT = 4  # on each multiprocessor, each with a tile of 8 KiB
 _TILE_BYTES = 8192
 
 
-@kernel
+@kernel(warps=4)
 def gemv_kernel(y: pt.Array, w: pt.Array, x: pt.Array, tile: pt.const, is_split: pt.const) -> None:
     """y[B, N] = x[B, K] @ w[N, K].T. If the sum is split, y has one more axis in front, for the parts."""
     BB, BN, BK = tile

@@ -5,7 +5,7 @@ A row that fits in the block's registers is read once. A longer one is read twic
 
 from __future__ import annotations
 
-from math import e, log2, prod
+from math import prod
 from typing import Any
 
 import ptoc.lang as pt
@@ -27,11 +27,6 @@ def own_rows(out: pt.Array, x: pt.Array, tile: tuple[int, int], fills_tile: bool
     return out[*batch], x[*batch], row * tile[0]
 
 
-def exp(x: pt.Tile) -> pt.Tile:
-    """For x <= 0 the error of this product is small beside the row's greatest term, which is 1."""
-    return pt.exp(x) if x.dtype is pt.f64 else pt.exp2(x * log2(e))
-
-
 @kernel
 def softmax_kernel(out: pt.Array, x: pt.Array, tile: pt.const, fills_tile: pt.const, is_long: pt.const) -> None:
     out, x, i = own_rows(out, x, tile, fills_tile)
@@ -43,17 +38,17 @@ def softmax_kernel(out: pt.Array, x: pt.Array, tile: pt.const, fills_tile: pt.co
 
     if not is_long:
         row = scores(0)
-        terms = exp(row - row.max(1, keepdims=True))
-        pt.store(out, (i, 0), terms * (1 / terms.sum(1, keepdims=True)))
+        terms = pt.exp(row - row.max(1, keepdims=True))
+        pt.store(out, (i, 0), terms * pt.divide(1, terms.sum(1, keepdims=True), fast=True))
         return
     top, mass = pt.full((tile[0], 1), -pt.inf, sum_type(x)), pt.zeros((tile[0], 1), sum_type(x))
     for j in range(0, x.shape[1], tile[1]):
         part = scores(j)
         new_top = pt.maximum(top, part.max(1, keepdims=True))
         shift = pt.where(new_top == -pt.inf, 0, new_top)  # a row may begin with nothing but -inf
-        top, mass = new_top, mass * exp(top - shift) + exp(part - shift).sum(1, keepdims=True)
+        top, mass = new_top, mass * pt.exp(top - shift) + pt.exp(part - shift).sum(1, keepdims=True)
     for j in range(0, x.shape[1], tile[1]):
-        pt.store(out, (i, j), exp(scores(j) - top) * (1 / mass))
+        pt.store(out, (i, j), pt.exp(scores(j) - top) * (1 / mass))
 
 
 @kernel

@@ -15,7 +15,7 @@ import numpy as np
 
 from ptoc.frontend.program import Fingerprint
 from ptoc.frontend.python.calls import as_function
-from ptoc.frontend.python.source import find_definition, is_library, nested_code
+from ptoc.frontend.python.source import find_definition, is_library, is_ours, nested_code
 from ptoc.isa.dtypes import DType
 
 _ABSENT = object()
@@ -109,8 +109,8 @@ class _Reader:
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
         captured = self._items(lambda: [*map(_contents, function.__closure__ or ())]) if code.co_freevars else []
-        if is_library(code):
-            return [code.co_qualname, *(part for part in captured if callable(part))]
+        if is_library(code) or is_ours(code):  # the cache's key covers ptoc's own files
+            return [function.__module__, code.co_qualname, *filter(_tells_apart, captured)]
         names = sorted({name for inner in nested_code(code) for name in inner.co_names if name.isidentifier()})
         self._names.update(names)
         definition = find_definition(code)
@@ -158,6 +158,11 @@ class _Reader:
     def _watch(self, contents: Callable[[], Any]) -> None:
         now = contents()
         self._probes.append(lambda: contents() == now)
+
+
+def _tells_apart(captured: Any) -> bool:
+    """Whether a value that a library's function has captured can be what makes it that function."""
+    return callable(captured) or isinstance(captured, _BY_REPR)
 
 
 def _contents(cell: Any) -> Any:

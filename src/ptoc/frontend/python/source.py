@@ -45,10 +45,14 @@ class Definition(NamedTuple):
         return "".join(self.source.lines[self.node.lineno - 1 : self.node.end_lineno])
 
 
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PTOC)
+
+
 def is_library(code: CodeType) -> bool:
     """Whether this is Python's, numpy's or the compiler's own code, which is run and never compiled."""
     file = code.co_filename
-    if file.startswith(_PTOC):
+    if is_ours(code):
         return not file.startswith(_PTOC + "ops")
     return file.startswith((_NUMPY, "<frozen")) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 
@@ -145,7 +149,8 @@ def _defines(node: FunctionNode, code: CodeType) -> bool:
     if names != code.co_varnames[: code.co_argcount]:
         return False
     if isinstance(node, ast.FunctionDef):
-        return node.name == code.co_name and (node.decorator_list or [node])[0].lineno == code.co_firstlineno
+        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        return (node.name, first_line) == (code.co_name, code.co_firstlineno)
     if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
         return False
     # One line may hold several lambdas. This one's instructions all lie in its body.

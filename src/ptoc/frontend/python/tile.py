@@ -211,9 +211,9 @@ class Tile:
         return self.value.constant
 
 
-def apply(name: str, *operands: Any) -> Tile:
+def apply(name: str, *operands: Any, fast: bool = False) -> Tile:
     """The elementwise operation that the IR knows by this name."""
-    return Tile(elementwise.apply(current(), name, *map(operand, operands)))
+    return Tile(elementwise.apply(current(), name, *map(operand, operands), fast=fast))
 
 
 def operand(x: Any) -> Operand:

@@ -8,8 +8,8 @@ import operator
 from ptoc.errors import Error
 from ptoc.frontend.python.semantics.promotion import as_value, cast, common_type, computed_in, fits
 from ptoc.frontend.python.semantics.shapes import aligned, checked
-from ptoc.ir.builder import Builder, Operand
-from ptoc.ir.core import Value
+from ptoc.ir.builder import Builder, Operand, common_shape
+from ptoc.ir.core import Type, Value
 from ptoc.ir.ops import COMPARISONS, FUNCTIONS
 from ptoc.isa.dtypes import DType, boolean, f32, i32, i64, u64, unsigned
 
@@ -17,8 +17,8 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^", "not": "~", "shl": "<<", "shr": "
 _ON_BOOL_TILES = {"add": "or", "mul": "and", "max": "or", "min": "and"}
 
 
-def apply(b: Builder, name: str, *operands: Operand) -> Value:
-    """One operation, after numpy's promotion and broadcasting."""
+def apply(b: Builder, name: str, *operands: Operand, fast: bool = False) -> Value:
+    """One operation, after numpy's promotion and broadcasting. `fast` is `fast_math` for it alone."""
     if name in COMPARISONS:
         return _compare(b, name, *operands)
     if name in _BITWISE:
@@ -35,11 +35,12 @@ def apply(b: Builder, name: str, *operands: Operand) -> Value:
         name, dtype = (_ON_BOOL_TILES[name], boolean) if tiles and name in _ON_BOOL_TILES else (name, i64)
     if name in ("floordiv", "mod") and not dtype.is_float and operands[1] == 0:
         raise Error("this integer division is by zero")
-    return _map(b, name, dtype, *operands)
+    return _map(b, name, dtype, *operands, fast=fast)
 
 
-def _map(b: Builder, name: str, dtype: DType, *operands: Operand) -> Value:
-    return b.map(name, *aligned(b, [cast(b, x, dtype) for x in operands]))
+def _map(b: Builder, name: str, dtype: DType, *operands: Operand, fast: bool = False) -> Value:
+    values = aligned(b, [cast(b, x, dtype) for x in operands])
+    return b.op(name, values, Type(dtype, common_shape(values)), fast=True) if fast else b.map(name, *values)
 
 
 def _compare(b: Builder, name: str, x: Operand, y: Operand) -> Value:
