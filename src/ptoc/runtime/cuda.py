@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,14 @@ def cupy() -> Any:
     return cupy
 
 
+def count_devices() -> int:
+    return cupy().cuda.runtime.getDeviceCount()
+
+
 def why_no_gpu() -> str | None:
     """None if there is a GPU that ptoc can use."""
     try:
-        if cupy().cuda.runtime.getDeviceCount() == 0:
+        if count_devices() == 0:
             return "there is no CUDA device"
         current_device().best_target()
     except Error as error:
@@ -59,6 +63,8 @@ class Device:
         self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.cache_bytes: int = properties["l2CacheSize"]
+        get_current_stream = self._cuda.get_current_stream
+        self.current_stream: Callable[[], int] = lambda: get_current_stream(index).ptr
         self._functions: dict[str, Any] = {}
         with self.selected():
             self._context = self._cuda.driver.ctxGetCurrent()
@@ -86,9 +92,6 @@ class Device:
             yield
         finally:
             runtime.setDevice(previous)
-
-    def current_stream(self) -> int:
-        return self._cuda.get_current_stream(self.index).ptr
 
     def is_capturing(self, stream: int) -> bool:
         with self.selected():
@@ -151,16 +154,18 @@ class Device:
     ) -> Callable[[], None]:
         """A function that launches with these very arguments. They are packed once, and never change after."""
         table, keep = _pack(parameters)
-        (gx, gy, gz), (bx, by, bz) = grid, block
         context, current_context = self._context, self._cuda.driver.ctxGetCurrent
-        launch_kernel = self._cuda.driver.launchKernel
+        launch_on = partial(self._cuda.driver.launchKernel, function, *grid, *block, shared_bytes)
 
-        def launch(_keep: object = keep) -> None:
+        def launch_elsewhere(_keep: object = keep) -> None:
+            with self.selected():
+                launch_on(find_stream(), table, 0)
+
+        def launch() -> None:
             if current_context() == context:
-                launch_kernel(function, gx, gy, gz, bx, by, bz, shared_bytes, find_stream(), table, 0)
+                launch_on(find_stream(), table, 0)
             else:
-                with self.selected():
-                    launch_kernel(function, gx, gy, gz, bx, by, bz, shared_bytes, find_stream(), table, 0)
+                launch_elsewhere()
 
         return launch
 

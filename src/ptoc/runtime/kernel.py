@@ -38,7 +38,8 @@ class Kernel(Runnable):
         if callable(grid):
             return self._with_computed_grid(grid)
         checked = checked_grid(grid)
-        return self._variants.get(checked) or self._variant(grid if isinstance(grid, int) else checked, _grid=checked)
+        key = tuple(grid) if isinstance(grid, tuple | list) else checked[0]
+        return self._variants.get(key) or self._variant(key, _grid=checked)
 
     __iter__ = None  # or Python would iterate by trying every grid
 
@@ -61,7 +62,7 @@ class Kernel(Runnable):
 
     def _with_computed_grid(self, function: Callable[..., Any]) -> Self:
         bound = self._copy(_grid=function, _unbound=self[1])
-        bound._warm.enter = partial(bound._unbound._call_on_computed_grid, function)
+        bound.__call__ = partial(bound._unbound._call_on_computed_grid, function)
         return bound
 
     def _declared_grid(self, call: Call) -> Grid | None:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import fields, replace
-from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from ptoc.emulator import Report
@@ -16,8 +13,7 @@ from ptoc.options import Options
 from ptoc.runtime import cuda
 from ptoc.runtime.explain import Compiled
 from ptoc.runtime.gpu_run import templates
-from ptoc.runtime.warm import WarmPath, remember
-from ptoc.runtime.work import Work
+from ptoc.runtime.warm import WarmCallable, remember
 
 if TYPE_CHECKING:
     from ptoc.runtime.checking import Reference
@@ -25,10 +21,8 @@ if TYPE_CHECKING:
 _MOST_VARIANTS = 512
 
 
-class Runnable(ABC):
+class Runnable(WarmCallable):
     """Calling it compiles once and launches: on the GPU for device arrays, and in the emulator for host arrays."""
-
-    returns_out = False  # whether a call returns what it was given as `out=`
 
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
@@ -37,17 +31,6 @@ class Runnable(ABC):
 
     def __repr__(self) -> str:
         return f"<ptoc.{type(self).__name__} {self.name}>"
-
-    @abstractmethod
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
-        """Checks the arguments and works out the launches. It runs nothing, unless it may `tune` and has yet to."""
-
-    if TYPE_CHECKING:
-
-        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-    else:
-        __call__ = property(attrgetter("_warm.enter"))  # a method would add a Python frame to every launch
 
     def options(self, **options: Any) -> Self:
         """The same with these set: `target`, `warps`, `ring`, `strict`, `fast_math` or `pedantic`."""
@@ -99,7 +82,7 @@ class Runnable(ABC):
         return self._options[device]
 
     def _start_cold(self) -> None:
-        self._warm = WarmPath(partial(self.prepare, tune=True), self.returns_out)
+        super()._start_cold()
         self._variants: dict[Hashable, Self] = {}
         self._options: dict[int | None, Options] = {}
 

@@ -7,14 +7,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ptoc.errors import Error
+from ptoc.runtime import cuda
 from ptoc.runtime.arrays import Array, intersect
 from ptoc.runtime.dispatch import constant_key
 from ptoc.runtime.gpu_run import Pointers, run_on_gpu, templates
@@ -22,11 +24,11 @@ from ptoc.runtime.libraries import describe, is_array, library_of, pointer_of
 from ptoc.runtime.work import Work, as_result
 from ptoc.targets import VECTOR_BYTES
 
-Planner = Callable[[Sequence[Any], Mapping[str, Any]], Work]
 Guard = Callable[[], bool]
 T = TypeVar("T")
 
 MOST_REMEMBERED = 4096  # in any one table; a full table starts afresh
+_MOST_LAYOUTS = 8  # at the same addresses
 
 
 class Recipe:
@@ -60,54 +62,74 @@ class Recipe:
         return run
 
 
-class WarmPath:
-    """`enter` is the function to call. It is generated for the types of the latest call, and passes on any other."""
+class Entry(NamedTuple):
+    """The generated code for one form of call: so many arguments of such types, with such keywords."""
 
-    def __init__(self, plan: Planner, returns_out: bool) -> None:
-        self.enter: Callable[..., Any] = lambda *args, **kwargs: self._dispatch(args, kwargs)
-        self._plan, self._returns_out = plan, returns_out
-        self._entries: dict[Hashable, tuple[Callable[..., Any], Callable[..., Hashable], dict[Hashable, Any]]] = {}
+    enter: Callable[..., Any]
+    read: Callable[..., tuple[Hashable, object]]  # a call's addresses and scalars, and its layouts
+    table: dict[Hashable, tuple[Any, ...]]  # by the former: (layouts, what to run, its guard) for the latest few
+
+
+class WarmCallable(ABC):
+    """Its `__call__` is the code for the form of the latest call, which passes any other on to `_dispatch`."""
+
+    if TYPE_CHECKING:
+        __call__: Callable[..., Any]
+    else:
+        __slots__ = ("__call__",)  # a method would add a Python frame to every launch
+
+    returns_out = False  # whether a call returns what it was given as `out=`
+
+    @abstractmethod
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
+        """Checks the arguments and works out the launches. It runs nothing, unless it may `tune` and has yet to."""
+
+    def _start_cold(self) -> None:
+        self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
+        self._entries: dict[Hashable, Entry] = {}
         self._recipes: dict[Hashable, Recipe] = {}
 
-    def _dispatch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _dispatch(self, args: Sequence[Any], kwargs: Mapping[str, Any], tried: object = None) -> Any:
         values = (*args, *kwargs.values())
         form = tuple(kwargs), *map(type, values)
-        if form in self._entries and (enter := self._entries[form][0]) is not self.enter:
-            self.enter = enter
-            return enter(*args, **kwargs)
+        entry = self._entries.get(form)
+        if entry is not None and entry.enter is not tried:
+            self.__call__ = entry.enter
+            return entry.enter(*args, **kwargs)
 
         arrays: list[Array] = []
         try:
             layout = tuple(kwargs), _layout(values, arrays), _placement(arrays)
         except (TypeError, Error):  # a constant that cannot be a key, or a mistake that planning will name
-            return self._run_once(args, kwargs)
+            arrays = []
         if not arrays or arrays[0].device is None:
-            return self._run_once(args, kwargs)
+            return _run_once(self.prepare(args, kwargs, tune=True))
 
-        pointers = [array.pointer for array in arrays]
         recipe = self._recipes.get(layout)
         if recipe is None or not (recipe.guard is None or recipe.guard()):
-            recipe = remember(self._recipes, layout, Recipe(self._plan(args, kwargs), arrays))
-        run = recipe.at(pointers)
+            recipe = remember(self._recipes, layout, Recipe(self.prepare(args, kwargs, tune=True), arrays))
+        run = recipe.at([array.pointer for array in arrays])
 
-        if form not in self._entries:
+        takes_out = self.returns_out and "out" in kwargs
+        if entry is None:
             table: dict[Hashable, Any] = {}
-            make = _entry_maker(tuple(map(_reading, values)), tuple(kwargs), self._returns_out)
-            enter, key_of = make(form[1:], table, self._dispatch, _exact)
-            self._entries[form] = enter, key_of, table
-        self.enter, key_of, table = self._entries[form]
-        remember(table, key_of(*values), (run, recipe.guard))
-        return run(kwargs["out"]) if self._returns_out and "out" in kwargs else run()
+            make = _entry_maker(tuple(map(_reading, values)), tuple(kwargs), takes_out, cuda.count_devices() > 1)
+            enter, read = make(form[1:], table, self._dispatch)
+            entry = self._entries[form] = Entry(enter, read, table)
+            self.__call__ = enter
+        key, layouts = entry.read(*values)
+        remember(entry.table, key, ((layouts, run, recipe.guard), *entry.table.get(key, ()))[:_MOST_LAYOUTS])
+        return run(kwargs["out"]) if takes_out else run()
 
-    def _run_once(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        work = self._plan(args, kwargs)
-        work.validate()
-        if work.device is None:
-            for launch in work.launches:
-                launch.emulate(launch.call, check=False)
-        else:
-            run_on_gpu(work)
-        return work.result
+
+def _run_once(work: Work) -> Any:
+    work.validate()
+    if work.device is None:
+        for launch in work.launches:
+            launch.emulate(launch.call, check=False)
+    else:
+        run_on_gpu(work)
+    return work.result
 
 
 def remember(table: dict[Any, T], key: Hashable, value: T, limit: int = MOST_REMEMBERED) -> T:
@@ -146,7 +168,10 @@ def _exact(value: Any) -> Hashable:
 
 
 def _reading(value: Any) -> tuple[str, ...]:
-    """The expressions that tell all about an argument `{}` of this type. The last of an array's gives its device."""
+    """The expressions that tell all about an argument `{}` of this type.
+
+    The first is hashed and the others only compared, which costs less. The last of several gives an array's device.
+    """
     if value is None or type(value) in (int, bool, str):
         return ("{}",)
     if type(value) is float:
@@ -160,46 +185,51 @@ def _reading(value: Any) -> tuple[str, ...]:
 
 
 _ENTRY = """
-def make(types, table, dispatch, exact):
-    {types}, = types
+def make(types, table, dispatch):
+    [{types}] = types
 
     def enter(*args, **kwargs):
-        if len(args) == {positional} and {count_keywords}:
-            try:
-                {unpack}
-                run, guard = table[{key}] if {same_types} else table[None]
-            except (KeyError, TypeError, Error):
-                pass
-            else:
-                if guard is None or guard():
-                    return run({out})
-        return dispatch(args, kwargs)
+        try:
+            {unpack}
+            found = table[{key}] if {same_form} else ()
+        except (KeyError, TypeError, ValueError, Error):
+            found = ()
+        for layouts, run, guard in found:
+            if layouts == {layouts} and (guard is None or guard()):
+                return run({out})
+        return dispatch(args, kwargs, enter)
 
-    return enter, lambda {values}: ({key})
+    return enter, lambda {values}: ({key}, {layouts})
 """
 
 
 @cache
-def _entry_maker(readings: tuple[tuple[str, ...], ...], keywords: tuple[str, ...], returns_out: bool) -> Any:
+def _entry_maker(
+    readings: tuple[tuple[str, ...], ...], keywords: tuple[str, ...], takes_out: bool, reads_device: bool
+) -> Any:
     """Straight-line code for one form of call: a loop over the arguments would cost twice as much."""
     values = [f"x{index}" for index in range(len(readings))]
     positional = len(values) - len(keywords)
-    key, has_device = [], False
-    for value, reading in zip(values, readings):
-        key += [each.format(value) for each in (reading[:-1] if has_device and len(reading) > 1 else reading)]
-        has_device |= len(reading) > 1
+    layouts: list[str] = []
+    for value, reading in zip(values, readings):  # the first array's device is that of all
+        layouts += [each.format(value) for each in reading[1 : None if reads_device and not layouts else -1]]
     unpack = [f"[{', '.join(values[:positional])}] = args"]
     unpack += [f"{value} = kwargs[{name!r}]" for value, name in zip(values[positional:], keywords)]
+    same_form = [f"len(kwargs) == {len(keywords)}" if keywords else "not kwargs"]
+    same_form += [f"type({value}) is type_{value}" for value in values]
     source = _ENTRY.format(
         types=", ".join(f"type_{value}" for value in values),
         values=", ".join(values),
-        positional=positional,
-        count_keywords=f"len(kwargs) == {len(keywords)}" if keywords else "not kwargs",
         unpack="; ".join(unpack),
-        key=", ".join(key) + ",",
-        same_types=" and ".join(f"type({value}) is type_{value}" for value in values),
-        out="kwargs['out']" if returns_out and "out" in keywords else "",
+        same_form=" and ".join(same_form),
+        key=_tuple_of(reading[0].format(value) for value, reading in zip(values, readings)),
+        layouts=_tuple_of(layouts),
+        out="kwargs['out']" if takes_out else "",
     )
-    namespace: dict[str, Any] = {"Error": Error}
+    namespace: dict[str, Any] = {"Error": Error, "exact": _exact}
     exec(source, namespace)
     return namespace["make"]
+
+
+def _tuple_of(expressions: Iterable[str]) -> str:
+    return f"({''.join(f'{each}, ' for each in expressions)})"
