@@ -26,6 +26,7 @@ _FLOAT = {
     "rint": "cvt.rni.{}",
 }
 _NARROWABLE = ("add", "sub", "mul", "div", "rem", "floordiv", "mod", "min", "max", "and", "or", "xor", *COMPARISONS)
+_AND_THEN_OR = 0xF0 & 0xCC | 0xAA  # as a truth table
 _BF16_ONES, _BF16_MINUS_ONES, _BF16_MINUS_ZEROS = 0x3F803F80, 0xBF80BF80, 0x80008000
 
 
@@ -133,6 +134,8 @@ def _integer(code: Code, op: Op, dtype: DType) -> Function:
             return code.pure(f"shl.{kind}" if name == "shl" else f"shr.{type}", kind, x, count)
 
         return shift
+    if name == "or" and kind == "b32" and right.constant is not None:
+        return lambda x, pattern: _set_bits(code, x, pattern)
     if name not in ("floordiv", "mod"):
         return operation(code, name, dtype)
     if (divisor := right.constant or 0) > 0 and divisor & divisor - 1 == 0:
@@ -148,6 +151,13 @@ def _integer(code: Code, op: Op, dtype: DType) -> Function:
         return code.pure(f"add.{type}", kind, truncating(x, y), correction)
 
     return truncating if dtype.kind == "unsigned" else flooring
+
+
+def _set_bits(code: Code, x: Register, pattern: Register) -> Register:
+    """`words & mask | pattern` is one lop3. ptxas joins the two by itself, but then reloads the mask every time."""
+    if code.source(x, "and.b32") is None:
+        return code.pure("or.b32", "b32", x, pattern)
+    return code.pure("lop3.b32", "b32", *code.makers[x].operands, pattern, _AND_THEN_OR)
 
 
 def _conversion(code: Code, source: DType, target: DType) -> Function:
