@@ -26,8 +26,9 @@ def spread(layout: Layout, shape: Shape, strides: dict[int, int], lanes: Sequenc
     for position, digit in enumerate(digits):
         axes = [a for a in (lanes if position < LANE_DIGITS else warps) if free[a] < shape[a] and not is_odd[a]]
         if digit.axis is None and axes:
-            # Padding of up to an eighth is worth it, to keep neighbouring lanes on the first axis.
-            axis = min(axes, key=lambda a: max(-shape[a] % (free[a] * digit.radix) / shape[a], 1 / 8))
+            # Some padding is worth it, to keep neighbouring lanes on the first axis.
+            tolerated = 1 / 8 if position else 1
+            axis = min(axes, key=lambda a: max(-shape[a] % (free[a] * digit.radix) / shape[a], tolerated))
             digits[position] = Digit(axis, free[axis], digit.radix)
             free[axis] *= digit.radix
     return Layout(tuple(digits))
@@ -36,6 +37,16 @@ def spread(layout: Layout, shape: Shape, strides: dict[int, int], lanes: Sequenc
 def row_major(shape: Shape, element_bytes: int, warps: int) -> Layout:
     """For a tile that nothing else constrains."""
     return _streaming(shape, list(reversed(range(len(shape)))), VECTOR_BYTES // element_bytes, warps, False)
+
+
+def balanced(shape: Shape, warps: int) -> Layout:
+    """The layout that repeats most often along every axis."""
+    digits, free = [], [1] * len(shape)
+    for digit in Layout.replicated(warps).digits:
+        axis = max(reversed(range(len(shape))), key=lambda a: shape[a] / free[a])
+        digits.append(Digit(axis, free[axis], digit.radix))
+        free[axis] *= digit.radix
+    return Layout(tuple(digits))
 
 
 def coalesced(access: Op, warps: int, rows_to_warps: bool = False) -> Layout:

@@ -155,6 +155,9 @@ class LayoutRewriter(Rewriter):
         axis = max(range(len(tile.shape)), key=lambda a: tile.shape[a] / periods[a])
         size = tile.shape[axis]
         step = max(size * self.room // tile.type.bytes // periods[axis], 1) * periods[axis]
+        between = memory.balanced(tile.shape, self.demands.homes.warps)
+        if tile.type.bytes > self.room and step >= size and between not in (tile.layout, layout):
+            return self.convert_in_pieces(self.convert_in_pieces(tile, between), layout)
         if tile.type.bytes <= self.room or step >= size:
             return self.read(self.stage(tile), layout)
         pieces = (self.piece(tile, axis, start, min(step, size - start)) for start in range(0, size, step))
