@@ -1,0 +1,55 @@
+"""Each expression runs as a kernel and as plain numpy, over shapes that leave padding and idle threads."""
+
+import numpy as np
+import pytest
+from backend_kernels import whole_numbers
+
+import ptoc
+import ptoc.lang as pt
+
+EXPRESSIONS = {
+    "transpose": lambda xp, x: x.T,
+    "transpose_twice": lambda xp, x: (x.T + 1).T * x,
+    "flatten": lambda xp, x: x.reshape((1, x.shape[0] * x.shape[1])),
+    "reshape_across": lambda xp, x: x.T.reshape(x.shape) + x,
+    "row_sums": lambda xp, x: x - x.sum(1, keepdims=True),
+    "column_maxima": lambda xp, x: x - x.max(0, keepdims=True),
+    "total": lambda xp, x: x * 0 + x.sum(),
+    "squares": lambda xp, x: (x * x).sum(0, keepdims=True),
+    "outer": lambda xp, x: x.min(1, keepdims=True) * x.max(0, keepdims=True),
+    "sums_transposed": lambda xp, x: x.sum(1, keepdims=True).T,
+    "halves_swapped": lambda xp, x: xp.concatenate([x[:, x.shape[1] // 2 :], x[:, : x.shape[1] // 2]], 1),
+    "every_other": lambda xp, x: x[::2, ::2],
+    "reversed": lambda xp, x: x[::-1, :] + x[:, ::-1],
+    "stacked": lambda xp, x: xp.concatenate([x, x + 1, x[:1]], 0),
+    "running": lambda xp, x: x.cumsum(1),
+    "indexed": lambda xp, x: xp.where(xp.arange(x.shape[1])[None, :] > xp.arange(x.shape[0])[:, None], x, -x),
+    "signs": lambda xp, x: xp.where((x > 0).T, 1, 2),
+}
+
+
+@ptoc.kernel
+def apply(out, x, expression: pt.const, shape: pt.const):
+    pt.store(out, (0, 0), expression(pt, pt.load(x, (0, 0), shape)))
+
+
+@pytest.mark.parametrize("name", EXPRESSIONS)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "warps"),
+    [((32, 64), np.float32, 4), ((7, 50), np.float16, 3), ((24, 4), np.int64, 8), ((40, 96), np.int8, 2)],
+)
+def test_expression_matches_numpy(rng, name, shape, dtype, warps):
+    x = whole_numbers(rng, shape, dtype)
+    expected = EXPRESSIONS[name](np, x.astype(np.float64))
+    out = np.full(expected.shape, 99, np.float32)
+    apply.options(warps=warps).check(out, x, EXPRESSIONS[name], shape)
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_transpose_too_large_for_shared_memory_goes_in_pieces(rng):
+    x, out = whole_numbers(rng, (256, 128), np.float32), np.zeros((128, 256), np.float32)
+    kernel = apply.options(target="sm_86")
+    report = kernel.check(out, x, EXPRESSIONS["transpose"], x.shape)
+    np.testing.assert_array_equal(out, x.T)
+    assert kernel.compile(out, x, EXPRESSIONS["transpose"], x.shape).shared_bytes <= 99 * 1024
+    assert report.load_sectors["x"] == x.nbytes // 32
