@@ -28,6 +28,8 @@ def _apply(step: Step, a: Value, *others: Value) -> Value:
             return b.select(b.map("le", a, 0), 0, b.map("max", a, a) if step.options.strict else a)
         case "relu":
             return b.map("max", a, 0)
+        case "div" | "mod" if a.dtype.is_integer:  # the padding may hold zeros
+            return b.map(primitive, a, b.select(b.map("eq", others[0], 0), 1, others[0]))
         case "expdif":
             return b.map("exp", b.sub(*(b.convert(x, step.results[0].dtype) for x in (a, *others))))
     return b.map(primitive, a, *others)

@@ -79,14 +79,12 @@ def _exchange(step: Step) -> Tile:
 def _elements(step: Step, region: Descriptor, size: Size) -> tuple[Value, list[Value | int], Value]:
     """The view, origin and mask of a gather or scatter. Its view is all of memory, as one row of elements."""
     b, tiles, dtype = step.b, step.tiles, region.dtype
-    base, offsets = _address(tiles, step.o.scalar("base")), b.convert(step.data("index", size), t.i64)
-    if base.shape:
-        base, offsets = b.const(0), b.add(offsets, tiles.per_row(base, size[0]))
-    mask = step.numbers.both(tiles.is_valid(Tile(region, offsets)), tiles.per_row(step.active, size[0]))
+    addresses = b.add(b.convert(step.data("index", size), t.i64), tiles.per_row(step.o.scalar("base"), size[0]))
+    mask = step.numbers.both(tiles.is_valid(Tile(region, addresses)), tiles.per_row(step.active, size[0]))
     if "mask" in step.sources:
         mask = step.numbers.both(mask, b.convert(step.data("mask", size), t.boolean))
-    view = b.view(dtype, base, [ADDRESS_LIMIT] * 2, [0, dtype.bytes], None)
-    return view, [0, b.map("shr", offsets, dtype.bytes.bit_length() - 1)], mask
+    view = b.view(dtype, b.const(0), [ADDRESS_LIMIT] * 2, [0, dtype.bytes], None)
+    return view, [0, b.map("shr", addresses, dtype.bytes.bit_length() - 1)], mask
 
 
 def _load_at(step: Step) -> Value:
