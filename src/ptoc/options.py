@@ -10,6 +10,9 @@ from ptoc.targets import DEFAULT_TARGET, TARGETS, Target
 
 MAX_WARPS = 32
 
+# What sm_90a adds, step by step. Each can be left out alone, and takes with it the steps that need it.
+STEPS = ("wgmma", "overlap", "overwrite", "tma", "roles", "persistent", "tile_order", "clusters", "tma_store")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -19,8 +22,16 @@ class Options:
     strict: bool = False
     fast_math: bool = False
     pedantic: bool = False
+    without: tuple[str, ...] = ()  # of STEPS; one name, or any collection of them, will do
+    blocks: int | None = None  # the most that a persistent kernel launches; None: one for each multiprocessor
 
     def __post_init__(self) -> None:
+        steps = self.without if isinstance(self.without, tuple | list | set | frozenset) else [self.without]
+        if unknown := [step for step in steps if step not in STEPS]:
+            raise Error(f"{unknown[0]!r} is not a step that can be left out; those are {', '.join(STEPS)}")
+        object.__setattr__(self, "without", tuple(step for step in STEPS if step in steps))
+        if self.blocks is not None and not (isinstance(self.blocks, int) and self.blocks >= 1):
+            raise Error(f"blocks must be a whole number, at least 1, not {self.blocks!r}")
         if self.target is not None and self.target not in tuple(TARGETS):
             raise Error(f"unknown target {self.target!r}; choose one of {', '.join(TARGETS)}")
         if self.warps is not None and not (isinstance(self.warps, int) and 1 <= self.warps <= MAX_WARPS):
@@ -34,6 +45,9 @@ class Options:
     def relaxed(self) -> Options:
         """For one operation that is marked `fast`. `strict` still wins."""
         return self if self.strict else replace(self, fast_math=True)
+
+    def uses(self, step: str) -> bool:
+        return self.hardware.capability >= 90 and step not in self.without
 
     @property
     def hardware(self) -> Target:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 KIB = 1024
 WARP_SIZE = 32
+WARPGROUP = 4  # warps
+MULTIPROCESSORS = 132  # of an H100, for a launch that has no GPU to ask
 VECTOR_BYTES = 16  # the widest access of one thread
 
 
@@ -22,6 +24,7 @@ TARGETS = {
         Target("sm_80", 80, 163 * KIB, (7, 0)),
         Target("sm_86", 86, 99 * KIB, (7, 1)),
         Target("sm_89", 89, 99 * KIB, (7, 8)),
+        Target("sm_90a", 90, 227 * KIB, (8, 0)),
     )
 }
 DEFAULT_TARGET = "sm_80"

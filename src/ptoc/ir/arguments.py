@@ -37,10 +37,10 @@ class ArraySpec(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where the launcher finds a parameter's value: in which argument, and which part of it."""
+    """Where the launcher finds a parameter's value: in which argument, and which part of it, or in the grid."""
 
     argument: str
-    part: Literal["scalar", "pointer", "extent", "stride"] = "scalar"
+    part: Literal["scalar", "pointer", "extent", "stride", "grid"] = "scalar"
     axis: int = 0
 
     def __str__(self) -> str:
