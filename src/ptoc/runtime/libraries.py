@@ -42,7 +42,7 @@ def describe(value: Any) -> Array:
         return value
     match library_of(value):
         case "numpy":
-            if isinstance(value, np.ma.MaskedArray):
+            if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):  # slow to import
                 raise Error("a masked array's mask would be ignored; pass its .filled() or .data")
             pointer, readonly = value.__array_interface__["data"]
             return Array(value, pointer, value.shape, value.strides, _stored(value.dtype), readonly=readonly)
