@@ -13,15 +13,15 @@ import numpy as np
 
 from ptoc.emulator import Report
 from ptoc.errors import Error
-from ptoc.frontend.arrays.tracing.trace import ArrayForm, RunTimeFloat, place_of, trace
-from ptoc.frontend.program import Fingerprint, Parameter
+from ptoc.frontend.arrays.tracing.array import Traced
+from ptoc.frontend.arrays.tracing.trace import ArrayForm, RunTimeFloat, trace
+from ptoc.frontend.program import Fingerprint
 from ptoc.frontend.python.fingerprint import fingerprint
-from ptoc.frontend.signature import parse_signature
+from ptoc.fusion.declared import Declared
 from ptoc.fusion.explain import explain
 from ptoc.fusion.launches import Choices, Launches
 from ptoc.passes.fusion.cost import Machine
 from ptoc.passes.fusion.modes import Layout
-from ptoc.runtime.arguments import Binder
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.dispatch import constant_key
 from ptoc.runtime.explain import Compiled
@@ -30,7 +30,6 @@ from ptoc.runtime.warm import remember
 from ptoc.runtime.work import Work
 
 _MOST_PLANS = 256
-_RESERVED = ("out", "out_dtype")
 
 
 class Fused(Operation):
@@ -42,17 +41,20 @@ class Fused(Operation):
         self.function = self.__wrapped__ = function
         super().__init__(self._steps, getattr(function, "__name__", "fused").strip("<>"))
         self.signature, self.__doc__ = inspect.signature(function), function.__doc__
-        self.declared = _Declared(self, signature)
-        self.symmetric = frozenset([symmetric] if isinstance(symmetric, str) else symmetric)
-        self.choices = Choices()
+        self.program = Declared(self.name, function, signature, symmetric)
+        self.binder, self.choices = self.program.binder, Choices()
         self._plans: dict[Hashable, tuple[Launches, Fingerprint]] = {}  # shared with the copies that `options` makes
-        named = [*self.symmetric, *(each.name for each in self.declared.parameters)]
-        if unknown := [name for name in named if name not in self.signature.parameters]:
-            raise Error(f"{self.name} has no parameter named {unknown[0]}", self.declared.location)
-        if reserved := [name for name in _RESERVED if name in self.signature.parameters]:
-            raise Error(
-                f"every fused function takes {reserved[0]}=, so name this one otherwise", self.declared.location
-            )
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
+        if any(isinstance(value, Traced) for value in (*args, *kwargs.values())):
+            return _Inlined(self.function(*args, **kwargs))
+        work = super().prepare(args, kwargs, tune)
+        # A reference is called as the function is, so each of `*arrays` has to be an argument of its own.
+        given, work.arguments = work.arguments, {}
+        for name, value in given.items():
+            is_many = self.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+            work.arguments |= {f"{name}[{at}]": item for at, item in enumerate(value)} if is_many else {name: value}
+        return work
 
     def options(self, **options: Any) -> Self:
         changes = {name: options.pop(name) for name in Choices._fields if name in options}
@@ -62,6 +64,10 @@ class Fused(Operation):
         if choices == chosen.choices:
             return chosen
         return chosen._variants.get(("choices", choices)) or chosen._variant(("choices", choices), choices=choices)
+
+    def redeclared(self, signature: str) -> Fused:
+        fresh = Fused(self.function, signature, sorted(self.program.symmetric))
+        return fresh.options(**self.chosen, **self.choices._asdict())
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Decides the kernels for these arguments, and runs nothing. It also takes `tiles` and `online_softmax`."""
@@ -82,7 +88,7 @@ class Fused(Operation):
         self._add_steps(steps, *args, **kwargs)
 
     def _add_steps(self, steps: Steps, /, *args: Any, **kwargs: Any) -> Launches:
-        arguments = self.declared.checked(self.signature.bind(*args, **kwargs).arguments)
+        arguments = self.program.checked(self.signature.bind(*args, **kwargs).arguments)
         values: dict[str, Any] = {}
         forms = {name: _form(name, value, values) for name, value in arguments.items()}
         machine = Machine(steps.multiprocessors, steps.options.hardware.shared_bytes)
@@ -108,15 +114,24 @@ class Fused(Operation):
             key = fingerprint(*forms.values()).text, machine, self.choices
         if key in self._plans and ((holds := self._plans[key][1].still_holds) is None or holds()):
             return self._plans[key]
-        for name in self.symmetric:
-            shape: Sequence[int] = values[name].shape if isinstance(values.get(name), Array) else ()
-            if len(shape) < 2 or shape[-1] != shape[-2]:
-                cause = f"argument {name} is declared symmetric, so its last two axes must be equally long"
-                raise Error(cause, self.declared.location)
         traced = trace(self.function, self.signature, forms)
-        layout = Layout({name: _adjacent(x) for name, x in values.items() if isinstance(x, Array)}, self.symmetric)
+        layout = Layout(
+            {name: _adjacent(x) for name, x in values.items() if isinstance(x, Array)}, self.program.symmetric
+        )
         launches = Launches(self.name, self.function, traced, layout, machine, self.choices)
         return remember(self._plans, key, (launches, fingerprint(self.function, *forms.values())), _MOST_PLANS)
+
+
+class _Inlined(Work):
+    """A call from inside another fused function launches nothing: it becomes part of that one."""
+
+    def __init__(self, returned: Any) -> None:
+        super().__init__({}, None)
+        self._returned = returned
+
+    @property
+    def result(self) -> Any:
+        return self._returned
 
 
 class Plan:
@@ -143,27 +158,6 @@ class Plan:
     def explain(self) -> str:
         """The loops, what each read is cut by, what is shared or hoisted, the slots, and the bytes saved."""
         return explain(self._fused.name, self._launches, self.kernels)
-
-
-class _Declared:
-    """A fused function's `signature=`, as much of a `Program` as checking arguments against it takes."""
-
-    requires = ()
-    dense = False
-
-    def __init__(self, fused: Fused, signature: str | None) -> None:
-        self.name, self.location = fused.name, place_of(fused.function)
-        self.signature = None if signature is None else parse_signature(signature)
-        declared = self.signature.parameters if self.signature else ()
-        self.parameters = [Parameter(each.name) for each in declared]
-        for each in declared:
-            if each.direction != "in":
-                raise Error(f"a fused function returns its results, so {each.name} cannot be written", each.location)
-
-    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        program: Any = self
-        named = {each.name: arguments[each.name] for each in self.parameters}
-        return {**arguments, **(Binder(program).bind(named).arrays if named else {})}
 
 
 @overload

@@ -143,7 +143,8 @@ class Graph:
     def _shared(self, node: Node) -> Node:
         op = repr(node.op) if node.kind == "const" else node.op  # repr tells -0.0 from 0.0
         node.location = self.location
-        return self._known.setdefault((node.kind, op, node.dtype, node.working, node.extents, node.reads), node)
+        key = node.kind, op, node.dtype, node.working, node.extents, node.rank, node.reads
+        return self._known.setdefault(key, node)
 
 
 def dense_steps(shape: Sequence[int]) -> list[int]:

@@ -26,15 +26,18 @@ TENSOR_FLOPS = 4000
 PLAIN_FLOPS = 300
 ELEMENT_STEPS = 200
 BLOCK = 100  # to start and end one
-TURN = 60  # of a loop
+TURN = 100  # of a loop
+SHUFFLES = 16  # the steps to finish one result of a reduction across threads
 # Waiting for the last blocks matters only past this, so that small problems take the tiles with the least traffic.
 TOLERATED_WAIT = {True: 16000, False: 2000}  # by whether there are matrix products
 RUN_BYTES = 64  # shorter runs of neighbouring elements waste part of what is fetched
+ROW_BYTES = 4  # what it costs to start each run
 UNRINGED = 1.6  # a product waits for operands that no loop fetches ahead
 MMA_SIDE = 16
 RING_DEPTH = 3
 REGISTER_WORDS = 34 << 10  # for tiles: 128 x 256 accumulators, and a few vectors
-CROWDING = 1 << 17  # the words held at which a block runs at half speed, for want of other blocks beside it
+CROWDING = {True: 1 << 17, False: 1 << 15}  # the words held at which a block runs at half speed, for want of company
+UNROLLED_TERMS = 1 << 21  # likewise for the multiply-adds of one product, which crowd the instruction cache
 OVERFULL = 1e12
 
 Number = Any  # a number, or an array with one for each choice of sizes
@@ -49,6 +52,7 @@ class Estimate(NamedTuple):
     time: Number
     wait: Number  # the part of it during which most multiprocessors are idle
     blocks: Number
+    repeats: Number = False  # whether some matrix product is computed more than once
 
 
 def padded(extent: int) -> int:
@@ -88,14 +92,19 @@ class Estimator:
 
     def estimate(self, region: Region, machine: Machine) -> Estimate:
         words, shared = self.peak_use()
-        each = (BLOCK + self.scope_time(None)) * (1 + words / CROWDING)
+        has_products = any(map(is_matrix_product, region.nodes))
+        each = (BLOCK + self.scope_time(None)) * (1 + words / CROWDING[has_products])
         blocks = prod(self.trips[loop] for loop in self.table.grid)
         spread = each * blocks / machine.multiprocessors
-        has_products = any(map(is_matrix_product, region.nodes))
         wait = np.maximum(each * np.ceil(blocks / machine.multiprocessors) - spread - TOLERATED_WAIT[has_products], 0)
         excess = np.maximum(np.maximum(words / REGISTER_WORDS, shared / machine.shared_bytes) - 1, 0)
         time = LAUNCH + compulsory_bytes(region) / DRAM_BYTES + spread + wait + OVERFULL * excess
-        return Estimate(time, wait, blocks)
+        return Estimate(time, wait, blocks, self.repeats_product())
+
+    def repeats_product(self) -> bool:
+        built = [cell for cell in self.cells if cell.origin is Origin.BUILD and is_matrix_product(cell.node)]
+        around = ({*self.table.grid, *self.table.nest(cell.scope)} - set(cell.loops) for cell in built)
+        return len({cell.node for cell in built}) < len(built) or any(around)
 
     def tile_labels(self, cell: Cell) -> range:
         return range(cell.node.rank - (cell.node.kind == "running"))
@@ -134,15 +143,18 @@ class Estimator:
             batch, *sides = (self.size(cell, side) for side in Sides.of(node))
             terms = prod(np.maximum(side, MMA_SIDE) for side in sides)
             is_thin = np.minimum(sides[0], sides[1]) < THIN
-            return batch * terms * (2 / flop_rate(node) + is_thin / ELEMENT_STEPS)
-        steps = len(node.op) if node.kind == "map" else 2
-        return self.size(cell, range(len(node.extents))) * steps / ELEMENT_STEPS
+            terms = terms * (1 + terms / UNROLLED_TERMS * (flop_rate(node) == PLAIN_FLOPS))
+            rescaling = self.elements[cell] * (len(cell.sources) > 2)
+            return batch * terms * (2 / flop_rate(node) + is_thin / ELEMENT_STEPS) + rescaling / ELEMENT_STEPS
+        steps = self.size(cell, range(len(node.extents))) * (len(node.op) if node.kind == "map" else 2)
+        return (steps + self.elements[cell] * SHUFFLES * (node.kind != "map")) / ELEMENT_STEPS
 
     def traffic(self, cell: Cell, window: Window, element_bytes: int) -> Number:
         waste: Number = 1
         if (position := self.layout.adjacent_position(window)) is not None:
             longest = min(RUN_BYTES, cell.node.shape[position] * element_bytes)
-            waste = np.maximum(longest / (self.size(cell, [position]) * element_bytes), 1)
+            run = self.size(cell, [position]) * element_bytes
+            waste = np.maximum(longest / run, 1) + ROW_BYTES / np.maximum(run, RUN_BYTES)
         return self.elements[cell] * element_bytes * waste / CACHE_BYTES
 
     # Room

@@ -21,8 +21,10 @@ MAX_CHAIN = 8  # of sums that need each other, where a product counts twice
 MAX_SUMS = 12
 MAX_LEAVES = 40
 MAX_REPEATED_STEPS = 8  # a longer expression that two kernels need is stored
-CLEARLY = 1.3  # the model is rough and scratch memory is not free, so a cut has to win by this factor
-SHORTEST_CHUNK = 256
+# The model is rough and scratch memory is not free, so a cut has to win clearly.
+LEAST_SAVING = 3 * LAUNCH
+LEAST_GAIN = {True: 1.3, False: 2}  # by whether the one kernel repeats a product or leaves the GPU idle
+FEWEST_TERMS = 256  # in one part of a split sum
 
 Piece = tuple[Store, ...]  # what one kernel writes
 Stored = dict[Node, Scratch]
@@ -46,15 +48,14 @@ def partition(
     copies = {source: 0 for node in planner.nodes if node.kind == "leaf" for source in node.sources}
     pending, planner.stored = planner.divide(_grouped(results), copies)
     kernels: list[tuple[float, Kernel]] = []
-    while pending:
-        piece = pending.pop()
+    for piece in pending:  # which grows meanwhile
         kernel = planner.plan(piece, planner.stored)
         if (not tiles or kernel.tiling.estimate.time == math.inf) and (cut := planner.best_cut(piece, kernel)):
             pending += cut[0]
             planner.stored |= cut[1]
         else:
             kernels.append((made.serial if (made := made_by(piece)) else math.inf, kernel))
-    return Partition([kernel for _, kernel in sorted(kernels[::-1], key=lambda pair: pair[0])], planner.stored)
+    return Partition([kernel for _, kernel in sorted(kernels, key=lambda pair: pair[0])], planner.stored)
 
 
 def _grouped(results: Sequence[Store]) -> list[Piece]:
@@ -135,17 +136,21 @@ class _Planner:
         return Scratch(narrow if narrow.bits < node.dtype.bits else node.dtype, chunk)
 
     def best_cut(self, piece: Piece, fused: Kernel) -> tuple[list[Piece], Stored] | None:
-        best, limit = None, fused.tiling.estimate.time / CLEARLY
+        estimate = fused.tiling.estimate
+        is_wasteful = bool(estimate.repeats) or estimate.wait > estimate.time / 2
+        best, limit = None, min(estimate.time / LEAST_GAIN[is_wasteful], estimate.time - LEAST_SAVING)
         if limit <= LAUNCH + least_time(fused.region, self.machine):
             return None
-        for pieces, stored in self.cuts(piece, fused):
-            time = sum(self.plan(part, stored).tiling.estimate.time for part in pieces)
-            if time < limit or limit == math.inf:
-                best, limit = (pieces, stored), time
+        # Splitting comes second, since it may be only the need to repeat work that leaves a kernel so few blocks.
+        for ways in (self.cuts(piece), self.splits(piece, fused)):
+            for pieces, stored in () if best else ways:
+                time = sum(self.plan(part, stored).tiling.estimate.time for part in pieces)
+                if time < limit or limit == math.inf:
+                    best, limit = (pieces, stored), time
         return best
 
-    def cuts(self, piece: Piece, fused: Kernel) -> Iterator[tuple[list[Piece], Stored]]:
-        roots, made = {store.node for store in piece}, made_by(piece)
+    def cuts(self, piece: Piece) -> Iterator[tuple[list[Piece], Stored]]:
+        roots = {store.node for store in piece}
         if len(roots) > 1:
             yield self.divide([piece[:1], piece[1:]], {})
         nodes = self.computed_in([piece])
@@ -154,11 +159,20 @@ class _Planner:
         for node in nodes:
             if (node.is_sum or node in operands) and node.reads and not node.is_provisional and {node} != roots:
                 yield self.divide([piece], {node: 0})
-        _, wait, blocks = fused.tiling.estimate
-        for node in sums if wait and not fused.region.chunk else ():
-            is_rescaled = any(read.node.kind == "running" for read in node.reads)
-            extent = node.extents[longest_summed(node)]
-            share = int(extent * blocks / (2 * self.machine.multiprocessors))
-            chunk = max(1 << max(share.bit_length() - 1, 0), SHORTEST_CHUNK)
-            if chunk < extent and not is_rescaled and node is not made:
-                yield self.divide([piece], {node: chunk})
+
+    def splits(self, piece: Piece, fused: Kernel) -> Iterator[tuple[list[Piece], Stored]]:
+        if fused.tiling.estimate.wait:
+            sums = (node for node in self.computed_in([piece]) if node.is_sum and node is not made_by(piece))
+            chunks = {node: chunk for node in sums if (chunk := self.chunk(node, fused))}
+            yield from (self.divide([piece], {node: chunk}) for node, chunk in chunks.items())
+            if len(chunks) > 1:
+                yield self.divide([piece], chunks)
+
+    def chunk(self, node: Node, fused: Kernel) -> int:
+        """The part of a sum's longest label that gives each multiprocessor two blocks; 0 if it is not to be split."""
+        extent, terms = node.extents[longest_summed(node)], math.prod(node.extents[node.rank :])
+        blocks = min(fused.tiling.estimate.blocks, node.size)
+        share = max(extent * blocks / (2 * self.machine.multiprocessors), FEWEST_TERMS * extent / terms, 1)
+        chunk = 1 << int(share).bit_length() - 1
+        is_rescaled = any(read.node.kind == "running" for read in node.reads)
+        return 0 if is_rescaled or chunk >= extent else chunk

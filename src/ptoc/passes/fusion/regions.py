@@ -72,8 +72,10 @@ def region_of(stores: Sequence[Store], stored: Mapping[Node, Scratch]) -> Region
     """What these stores need. Nodes in `stored` are loaded, except one that is itself being put there."""
     made = made_by(stores)
     roots = [store.node for store in stores]
-    nodes = ancestry(roots, lambda node: node.kind == "leaf" or (node in stored and node is not made))
-    stops = {node for node in nodes if node in stored and node is not made}
+    # A result is not taken from a copy that was rounded for a product.
+    computed = {made, *(node for node in roots if node in stored and stored[node].dtype is not node.dtype)}
+    nodes = ancestry(roots, lambda node: node.kind == "leaf" or (node in stored and node not in computed))
+    stops = {node for node in nodes if node in stored and node not in computed}
     members = _expressions([node for node in nodes if node not in stops], set(roots))
     new: dict[Node, Node] = {}
     for node in nodes:

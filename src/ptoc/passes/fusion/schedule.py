@@ -163,7 +163,7 @@ class _Scheduler:
             pending = list(reversed(roots))
             while pending:
                 if missing := [need for need in self.needs[pending[-1]] if need not in placed]:
-                    pending += sorted(missing[::-1], key=stage)
+                    pending += sorted(missing, key=stage, reverse=True)[::-1]
                 else:
                     placed[pending.pop()] = None
             body[scope] = list(placed)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ptoc.passes.fusion.cells import build_table
-from ptoc.passes.fusion.cost import Estimate, Estimator, Machine, padded
+from ptoc.passes.fusion.cost import Estimate, Estimator, Machine, Number, padded
 from ptoc.passes.fusion.modes import Layout, Mode, Modes, is_matrix_product
 from ptoc.passes.fusion.regions import Region
 from ptoc.passes.fusion.schedule import Binding, TooManyLoops, schedule
@@ -19,7 +19,7 @@ LARGEST_PRODUCT_TILE = 256
 LARGEST_STREAMED_TILE = 8192
 LONGEST_WHOLE = 1 << 15
 SHORT = 16  # the search starts with modes up to this length whole
-MAX_CHOICES = 4096  # of sizes, tried at once
+MAX_CHOICES = 3**8  # of sizes, tried at once
 
 Bindings = tuple[Binding, ...]
 
@@ -45,12 +45,10 @@ def choose_tiling(region: Region, layout: Layout, machine: Machine, fixed: Seque
         except TooManyLoops:
             return Tiling(bindings, (), Estimate(math.inf, 0, 0))
         whole = ([padded(mode.extent)] for mode in modes.all)
-        choices = _thinned([all_ if how is Binding.WHOLE else cut for how, cut, all_ in zip(bindings, sizes, whole)])
-        grids = _combinations(choices)
-        estimate = Estimator(table, modes, layout, grids).estimate(region, machine)
-        at = int(np.argmin(estimate.time))
-        chosen = Estimate(*(float(np.ravel(number)[at if np.size(number) > 1 else 0]) for number in estimate))
-        return Tiling(bindings, tuple(int(np.ravel(grid)[at if np.size(grid) > 1 else 0]) for grid in grids), chosen)
+        choices = [all_ if how is Binding.WHOLE else cut for how, cut, all_ in zip(bindings, sizes, whole)]
+        return Tiling(
+            bindings, *_search(choices, lambda grids: Estimator(table, modes, layout, grids).estimate(region, machine))
+        )
 
     best = best_sizes(tuple(options[0] for options in allowed))
     while True:
@@ -76,15 +74,40 @@ def _sizes(mode: Mode, largest: int) -> list[int]:
     return [1 << power for power in range(most.bit_length())]
 
 
-def _thinned(choices: list[list[int]]) -> list[list[int]]:
-    while math.prod(map(len, choices)) > MAX_CHOICES:
-        longest = max(range(len(choices)), key=lambda at: len(choices[at]))
-        own = choices[longest]
-        choices[longest] = own[:1] + own[2:] if len(own) > 2 else own[:1]  # size 1 stays, since it always fits
-    return choices
+def _search(
+    choices: Sequence[list[int]], estimate: Callable[[Sequence[Number]], Estimate]
+) -> tuple[tuple[int, ...], Estimate]:
+    """The best sizes. If there are too many combinations, it tries a sample, and then the neighbours of the best."""
+
+    def best_of(tried: Sequence[list[int]]) -> tuple[tuple[int, ...], Estimate]:
+        grids = _combinations(tried)
+        estimates = estimate(grids)
+        at = int(np.argmin(estimates.time))
+        return tuple(int(_item(grid, at)) for grid in grids), Estimate(*(_item(number, at) for number in estimates))
+
+    best = best_of(sample := _thinned(choices))
+    while sample != choices:
+        near = [[size, *(x for x in (size * 2, size // 2) if x in own)] for size, own in zip(best[0], choices)]
+        if not (nearby := best_of(_thinned(near)))[1].time < best[1].time:
+            break
+        best = nearby
+    return best
 
 
-def _combinations(choices: Sequence[Sequence[int]]) -> list[np.ndarray | int]:
+def _item(number: Number, at: int) -> float:
+    return float(number[at] if np.ndim(number) else number)
+
+
+def _thinned(choices: Sequence[list[int]]) -> list[list[int]]:
+    """Each mode keeps its first choice, so that one combination is sure to fit."""
+    thinned = list(choices)
+    while math.prod(map(len, thinned)) > MAX_CHOICES:
+        longest = max(range(len(thinned)), key=lambda at: len(thinned[at]))
+        thinned[longest] = thinned[longest][::2]
+    return thinned
+
+
+def _combinations(choices: Sequence[Sequence[int]]) -> list[Number]:
     """For each mode, its size in every combination; or its one size."""
     varied = [np.array(own, float) for own in choices if len(own) > 1]
     grids = (grid.ravel() for grid in np.meshgrid(*varied, indexing="ij"))

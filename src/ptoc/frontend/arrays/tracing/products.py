@@ -43,9 +43,10 @@ def contract(operands: Sequence[Traced], inputs: Sequence[Subscripts], output: S
         chosen = [reads.pop(at) for at in sorted(group, reverse=True)]
         while len(chosen) > 1:
             pair = [chosen.pop(), chosen.pop()]
-            if output and output[-1] in _subscripts(pair[0]) - _subscripts(pair[1]):
+            left, right = map(_subscripts, pair)
+            if output and output[-1] in left - right and right - left:
                 pair.reverse()  # the right operand gives the columns
-            shared = (_subscripts(pair[0]) | _subscripts(pair[1])).difference(output, *map(_subscripts, reads + chosen))
+            shared = (left | right).difference(output, *map(_subscripts, reads + chosen))
             chosen.append(tracer.sum("add", pair, sorted(shared)))
         reads += chosen
     result = Traced(tracer, Arranged.of(reads[0], output))

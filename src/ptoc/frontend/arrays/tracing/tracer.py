@@ -82,10 +82,11 @@ class Tracer:
         except ValueError:
             raise Error(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
         if working is None:
-            typed = operands[op in ("select", "second") :]
-            working = graph.real if op in (*FUNCTIONS, "div") else graph.widened(*(x.node.dtype for x in typed))
-        if working is boolean and op not in ("and", "or", "xor", "not", "select", "second", *_ON_BOOLEANS):
-            working = i64
+            typed = [x.node.dtype for x in operands[op in ("select", "second") :]]
+            takes_booleans = op in ("and", "or", "xor", "not", "select", "second", *_ON_BOOLEANS)
+            working = graph.widened(
+                *typed, graph.real if op in (*FUNCTIONS, "div") else boolean if takes_booleans else i64
+            )
         op = _ON_BOOLEANS.get(op, op) if working is boolean else op
         reads = axes.bind(graph, operands, [range(rank - len(shape), rank) for shape in shapes])
         return Arranged.of(graph.add("map", op, boolean if op in COMPARISONS else working, working, reads), range(rank))

@@ -83,8 +83,8 @@ def power(x: Traced, y: Traced) -> Traced:
     size = where((abs(x) == 1) | (y == 0), 1.0, apply("exp2", y * apply("log2", abs(x))))
     if (number_in(x) or 0) > 0:
         return size
-    is_whole = apply("floor", y) == y
-    return where(x < 0, where(is_whole, where(y % 2 == 1, -size, size), where(x > -math.inf, math.nan, size)), size)
+    is_complex = (x < 0) & (x > -math.inf) & (apply("floor", y) != y)
+    return where(is_complex, math.nan, where(signbit(x) & (y % 2 == 1), -size, size))
 
 
 def _whole_power(x: Traced, exponent: int) -> Traced:
@@ -119,7 +119,8 @@ def logaddexp(a: Traced, b: Traced) -> Traced:
 @ufunc
 def hypot(a: Traced, b: Traced) -> Traced:
     large, small = maximum(abs(a), abs(b)), apply("min", abs(a), abs(b))
-    return large * sqrt(1 + apply("min", small / large, 1.0) ** 2)
+    length = large * sqrt(1 + apply("min", small / large, 1.0) ** 2)
+    return where(apply("max", abs(a), abs(b)) == math.inf, math.inf, length)
 
 
 @ufunc
