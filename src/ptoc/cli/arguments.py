@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ptoc.cli.loading import Fused
 from ptoc.cli.npy import read_npy
 from ptoc.errors import Error
 from ptoc.frontend.program import REQUIRED
@@ -35,7 +36,7 @@ def parse_pairs(pairs: Iterable[str], known: Collection[str], what: str) -> dict
 
 
 class Arguments:
-    def __init__(self, kernel: Kernel, assignments: Sequence[str], inputs: Sequence[str] = ()) -> None:
+    def __init__(self, kernel: Kernel | Fused, assignments: Sequence[str], inputs: Sequence[str] = ()) -> None:
         self._kernel, binder = kernel, kernel.binder
         self._arrays = {name: each for name, each in binder.declared.items() if each.is_array}
         self._extents = [name for name in _names_in(self._arrays.values()) if name in binder.extent_names]

@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from ptoc.cli.arguments import Arguments, parse_pairs
-from ptoc.cli.loading import takes_kernel
+from ptoc.cli.loading import Fused, takes_kernel
 from ptoc.cli.npy import npy_bytes
 from ptoc.cli.output import refuse_unwritable, write_file
 from ptoc.errors import Error
@@ -44,7 +44,7 @@ class Form(StrEnum):
 
 @takes_kernel
 def run(
-    kernel: Kernel,
+    kernel: Kernel | Fused,
     assignments: Assignments = None,
     device: Annotated[Place, typer.Option(help="auto takes a GPU if there is one.")] = Place.AUTO,
     seed: Annotated[int, typer.Option(min=0, help="Of the random inputs.")] = 0,
@@ -54,25 +54,26 @@ def run(
     """Run a kernel on random inputs, and compare its results with the oracle's."""
     arguments = Arguments(kernel, assignments or (), inputs or ()).made(np.random.default_rng(seed))
     arrays = {name: value for name, value in arguments.items() if isinstance(value, Array)}
-    paths = {name: Path(path) for name, path in parse_pairs(outputs or (), arrays, "arrays").items()}
+    results = {} if isinstance(kernel, Kernel) else kernel.prepare((), arguments).written
+    paths = {name: Path(path) for name, path in parse_pairs(outputs or (), arrays | results, "arrays").items()}
     for path in paths.values():
         refuse_unwritable(path)
 
     if device is Place.ORACLE:
-        kernel.oracle(**arguments)
+        kernel.oracle(**arguments, **({"out": tuple(results.values())} if results else {}))
         print(f"{kernel.name} ran in the oracle")
     else:
         gpu, where = choose_gpu(device)
         if gpu is not None:
             arguments |= {name: copied(array, gpu.index) for name, array in arrays.items()}
-        _run_and_compare(kernel, arguments, where)
+        results = _run_and_compare(kernel, arguments, where)
     for name, path in paths.items():
-        write_file(path, npy_bytes(copied(arguments[name])))
+        write_file(path, npy_bytes(copied((arguments | results)[name])))
 
 
 @takes_kernel
 def compile_kernel(
-    kernel: Kernel,
+    kernel: Kernel | Fused,
     assignments: Assignments = None,
     emit: Annotated[Form, typer.Option(help="cubin and sass need NVIDIA's ptxas.")] = Form.PTX,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write it here.")] = None,
@@ -80,15 +81,17 @@ def compile_kernel(
     """Print a kernel's PTX. Sizes that are left out are taken to be large and round."""
     if emit is Form.CUBIN and output is None and sys.stdout.isatty():
         raise Error("a cubin is not text; name a file for it with -o")
-    compiled = _compile(kernel, assignments)
+    kernel, arguments = _typical_call(kernel, assignments)
+    compiled = kernel.compile(**arguments)
     content = compiled.assembled.cubin if emit is Form.CUBIN else (getattr(compiled, emit).rstrip() + "\n").encode()
     write_file(output, content)
 
 
 @takes_kernel
-def explain(kernel: Kernel, assignments: Assignments = None) -> None:
+def explain(kernel: Kernel | Fused, assignments: Assignments = None) -> None:
     """Show loops, slices, slots, the ring, registers and spills, and why any fast path was declined."""
-    print(_compile(kernel, assignments).explain())
+    kernel, arguments = _typical_call(kernel, assignments)
+    print((kernel.compile(**arguments) if isinstance(kernel, Kernel) else kernel.plan(**arguments)).explain())
 
 
 def choose_gpu(place: Place) -> tuple[cuda.Device | None, str]:
@@ -102,22 +105,23 @@ def choose_gpu(place: Place) -> tuple[cuda.Device | None, str]:
     return None, f"in the emulator (no GPU: {obstacle})"
 
 
-def _compile(kernel: Kernel, assignments: list[str] | None) -> Compiled:
+def _typical_call(kernel: Kernel | Fused, assignments: list[str] | None) -> tuple[Kernel | Fused, dict[str, Any]]:
     arguments = Arguments(kernel, assignments or ())
     assumed = arguments.assume_typical()
     if kernel.chosen.get("target") is None and cuda.why_no_gpu() is None:
         kernel = kernel.options(target=cuda.current_device().best_target().name)
-    compiled = kernel.compile(**arguments.made(None))
+    made = arguments.made(None)
+    kernel.compile(**made)  # so that an error comes alone
     if assumed:
         print("assuming", *(f"{name}={value}" for name, value in assumed.items()), file=sys.stderr)
-    return compiled
+    return kernel, made
 
 
-def _run_and_compare(kernel: Kernel, arguments: dict[str, Any], where: str) -> None:
+def _run_and_compare(kernel: Kernel | Fused, arguments: dict[str, Any], where: str) -> dict[str, Array]:
     work = kernel.prepare((), arguments)
     work.validate()
-    [launch] = work.launches
-    print(f"{kernel.name} for {launch.binary.target}, {Compiled(launch).geometry}", flush=True)
+    for launch in work.launches:
+        print(f"{launch.name} for {launch.binary.target}, {Compiled(launch).geometry}", flush=True)
     report, agreements = check(work, emulate=False)
     print(f"ran {where}")
     if work.device is None:
@@ -129,6 +133,7 @@ def _run_and_compare(kernel: Kernel, arguments: dict[str, Any], where: str) -> N
         print(f"{name} agrees with the oracle{_closeness(agreement)}")
     if not agreements:
         print("it writes no array, so there is nothing to compare")
+    return work.written
 
 
 def _closeness(agreement: Agreement) -> str:

@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,7 +19,13 @@ from ptoc.errors import Error, InternalError, Location
 from ptoc.frontend.source import read_source
 from ptoc.ring import Prefetch, StageRing
 from ptoc.runtime.kernel import Kernel, load, redeclared
+from ptoc.runtime.operation import Operation
 from ptoc.targets import TARGETS
+
+if TYPE_CHECKING:
+    from ptoc.fusion import Fused
+else:
+    Fused = Operation  # a command line that names no fused function need not import them
 
 _MODULE_NAME = "__ptoc_main__"
 
@@ -39,7 +45,7 @@ def open_kernel(
     entry: Annotated[str | None, _option("The label, or the Python kernel's name.", "In place of pragmas")] = None,
     signature: Annotated[str | None, _option("As in 'y: out f32[N], x: f32[N]'.", "In place of pragmas")] = None,
     grid: Annotated[str | None, _option("As in 'cdiv(N, 128)'.", "In place of pragmas")] = None,
-) -> Kernel:
+) -> Kernel | Fused:
     if python := re.fullmatch(r"(.+\.py)(?::(.*))?", file, re.IGNORECASE | re.DOTALL):
         kernel = _python_kernel(Path(python[1]), python[2] or entry, signature, grid)
     else:
@@ -69,14 +75,19 @@ def parse_ring(text: str) -> StageRing:
     raise Error(f"--ring takes a depth such as 3, or a depth and a prefetch such as 2:registers, not {text!r}")
 
 
-def _python_kernel(path: Path, name: str | None, signature: str | None, grid: str | None) -> Kernel:
-    kernels = {name: value for name, value in _run_module(path).items() if isinstance(value, Kernel)}
+def _python_kernel(path: Path, name: str | None, signature: str | None, grid: str | None) -> Kernel | Fused:
+    found = _run_module(path).items()
+    kernels = {name: value for name, value in found if isinstance(value, Kernel | Fused) and hasattr(value, "binder")}
     if name is None and len(kernels) == 1:
         [name] = kernels
     if name not in kernels:
         problem = f"{path} has no kernel named {name}" if name else f"say which kernel to take, as in {path}:NAME"
         raise Error(f"{problem}; it has {', '.join(kernels) or 'none'}")
-    return redeclared(kernels[name], signature, grid)
+    if isinstance(kernel := kernels[name], Kernel):
+        return redeclared(kernel, signature, grid)
+    if grid is not None:
+        raise Error(f"{name} is a fused function, which chooses its own grid")
+    return kernel if signature is None else kernel.redeclared(signature)
 
 
 def _run_module(path: Path) -> dict[str, Any]:
