@@ -59,8 +59,8 @@ def assembly_matmul(small):
     return ptoc.load(ASSEMBLY), (np.zeros(shape, f32), *np.zeros((2, *shape), bf16)), {}
 
 
-def gemv(order, small):
-    return ptoc.ops.gemv, (np.zeros((256 if small else 8192, 8192), f16, order), np.zeros(8192, f16)), {}
+def gemv(order, tile, small):
+    return ptoc.ops.gemv, (np.zeros((256 if small else 8192, 8192), f16, order), np.zeros(8192, f16)), {"tile": tile}
 
 
 def gemv_int4(small):
@@ -97,8 +97,9 @@ ROWS = [
     matmul_row("sm_80", (128, 128, 32), 4, 4),
     matmul_row("sm_80", (128, 256, 64), 8, 3),
     Row("matmul.pto 4096^3, 128x128x64", "sm_80", assembly_matmul, matmul_row("sm_80", (128, 128, 64), 4, 3).twin),
-    Row("gemv f16 8192^2, 4x1024", "sm_80", partial(gemv, "C"), GEMV_TWIN),
-    Row("gemv f16 8192^2, column-major", "sm_80", partial(gemv, "F")),
+    Row("gemv f16 8192^2, 4x1024", "sm_80", partial(gemv, "C", (1, 4, 1024)), GEMV_TWIN),
+    Row("gemv f16 8192^2, row-major", "sm_80", partial(gemv, "C", None)),
+    Row("gemv f16 8192^2, column-major", "sm_80", partial(gemv, "F", None)),
     Row("gemv int4 8192^2", "sm_80", gemv_int4),
     Row("softmax f32, 4096 columns", "sm_80", softmax, Twin("softmax", ["*fp32"] * 2, {"LENGTH": 4096}, 8, 1)),
     attention_row("sm_80", (128, 64), 3),
@@ -211,9 +212,8 @@ def main():
             print(f"| {' | '.join(line)} |\n|---|---|{'--:|' * (len(line) - 2)}")
         print(f"| {' | '.join(cell.strip(' /') for cell in line.values())} |", flush=True)
     peer = f"Triton {version('triton')}" if find_spec("triton") else "Triton, which is not installed"
-    print(
-        f"\nPairs are ptoc / {peer}, with ptxas {ptxas_version()}. `import ptoc` adds {import_seconds():.3f} s to numpy's."
-    )
+    print(f"\nPairs are ptoc / {peer}, with ptxas {ptxas_version()}.")
+    print(f"`import ptoc` adds {import_seconds():.3f} s to numpy's.")
 
 
 if __name__ == "__main__":

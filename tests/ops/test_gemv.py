@@ -43,6 +43,14 @@ def test_the_matrix_is_fetched_once(store):
     assert report.load_sectors["w"] <= 1.02 * w.nbytes / 32
 
 
+def test_a_ring_that_each_warp_owns():
+    w, x, ringed = normal(16, 7168), normal(7168), gemv.options(ring=ptoc.StageRing.TRIPLE, target="sm_80")
+    assert ringed.compile(w, x).ring == ptoc.StageRing.TRIPLE
+    barriers = [ringed.check(w[:, :k], x[:k], split=1, reference=product).barriers for k in (1024, 7168)]
+    assert barriers[0] == barriers[1]  # none in the loop
+    assert ringed(w, x).tobytes() == gemv.options(target="sm_80")(w, x).tobytes()
+
+
 def quantised(n, k, group, dtype, with_zeros):
     q = np.random.default_rng([n, k]).integers(-8, 8, (n, k), np.int8)
     scales = normal(n, k // group, dtype=dtype)

@@ -100,7 +100,7 @@ def test_more_tile_rows_than_one_band():
         (((2, 4, 5), (3, 5, 4)), {}, "do not broadcast"),
         (((4, 5), (5, 4)), {"bias": normal(3)}, "bias"),
         (((4, 5), (5, 4)), {"activation": "swish"}, "one of relu"),
-        (((4, 5), (5, 4)), {"tile": (16, 0, 16)}, "three integers"),
+        (((4, 5), (5, 4)), {"tile": (16, 0, 16)}, "integers from 1"),
         (((4, 5), (5, 4)), {"out": normal(4, 5)}, "shape"),
     ],
 )

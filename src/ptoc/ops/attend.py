@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import ptoc.lang as pt
 from ptoc.errors import Error
-from ptoc.ops.common import promoted, real_number, require_floats, sum_type, unravel
+from ptoc.ops.common import checked_tile, promoted, real_number, require_floats, sum_type, unravel
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.kernel import kernel
 from ptoc.runtime.operation import Operation, Steps
@@ -97,8 +97,7 @@ def attention(
         causal = False
     if tile is None:
         tile = choose_tile(steps, q, max(q.shape[3], v.shape[3]), promoted(q, k, v))
-    elif not (isinstance(tile, tuple) and len(tile) == 2 and all(isinstance(n, int) and 1 <= n <= 512 for n in tile)):
-        raise Error(f"attention: tile is (queries, keys), two integers from 1 to 512, not {tile!r}")
+    tile = checked_tile("attention", tile, "queries, keys")
     blocks = q.shape[0] * q.shape[1] * pt.cdiv(q.shape[2], tile[0])
     has_edge = bool(causal) or k.shape[2] % tile[1] != 0
     steps.launch(attention_kernel[blocks], out, q, k, v, scale, bool(causal), tile, has_edge)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import ptoc.lang as pt
@@ -30,6 +30,13 @@ def real_number(operation: str, name: str, value: Any) -> float:
     if not isinstance(value, Real) or not abs(float(value)) <= 3e38:
         raise Error(f"{operation}: {name} must be a finite number, not {value!r}")
     return float(value)
+
+
+def checked_tile(operation: str, tile: Any, names: str) -> tuple[int, ...]:
+    sizes = tuple(tile) if isinstance(tile, tuple | list) else ()
+    if len(sizes) != len(names.split()) or not all(isinstance(n, Integral) and 1 <= int(n) <= 8192 for n in sizes):
+        raise Error(f"{operation}: tile is ({names}), integers from 1 to 8192, not {tile!r}")
+    return tuple(map(int, sizes))
 
 
 def promoted(*arrays: Array) -> pt.DType:

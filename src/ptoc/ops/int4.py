@@ -27,7 +27,7 @@ class Int4Weights(NamedTuple):
     """What `pack_int4` makes and `gemv` takes. Its arrays are of the library, and on the device, that `q` was."""
 
     words: Any  # i32[K / chunk, N, chunk / 8]
-    scales: Any  # [K / chunk, N]
+    scales: Any  # [K / chunk, N rounded up to whole steps], with the rows of each step interleaved
     zeros: Any = None  # likewise
 
     @property
@@ -56,9 +56,10 @@ def pack_words(words: pt.Array, q: pt.Array, WORDS: pt.const) -> None:
 
 @kernel
 def spread_over_chunks(out: pt.Array, by_group: pt.Array, chunks_in_group: pt.Tile) -> None:
-    n = pt.block_id(0) * 128
+    """A thread of the product holds every eighth row, so those are put side by side."""
+    n = pt.block_id(0) * ROWS
     for chunk in range(out.shape[0]):
-        pt.store(out[chunk], n, pt.load(by_group[:, chunk // chunks_in_group], n, 128))
+        pt.store(out[chunk], n, pt.load(by_group[:, chunk // chunks_in_group], n, ROWS).reshape(-1, 8).T.flatten())
 
 
 @Operation
@@ -79,8 +80,8 @@ def _pack(steps: Steps, q: Array, scales: Array, zeros: Array | None, group: int
     for name, array in by_group.items():
         if array.shape != (n, k // group):
             raise Error(f"pack_int4: {name} must be [N, K / group], which is [{n}, {k // group}], and it is {array}")
-        out = steps.output((k // chunk, n), array.dtype)
-        steps.launch(spread_over_chunks[pt.cdiv(n, 128)], out, array, group // chunk)
+        out = steps.output((k // chunk, pt.cdiv(n, ROWS) * ROWS), array.dtype)
+        steps.launch(spread_over_chunks[pt.cdiv(n, ROWS)], out, array, group // chunk)
 
 
 def unpacked(words: pt.Tile, quarter: int, dtype: pt.DType) -> pt.Tile:
@@ -93,29 +94,33 @@ def unpacked(words: pt.Tile, quarter: int, dtype: pt.DType) -> pt.Tile:
     return pt.split_bits(words & 0x00F000F0 | 0x54005400, pt.f16) - (64 + 8)
 
 
+def for_rows(by_chunk: pt.Array, chunk: pt.Tile, n: pt.Tile) -> pt.Tile:
+    """One step's scales or zeros, back in the order of the rows."""
+    return pt.load(by_chunk, (chunk, n), (CHUNKS, ROWS)).reshape(CHUNKS, 8, -1).mT.reshape(CHUNKS, ROWS, 1)
+
+
 @kernel(warps=CHUNKS)
-def gemv_int4_kernel(y: pt.Array, w: pt.Array, scales: pt.Array, zeros: Any, x: pt.Array, is_split: pt.const) -> None:
+def gemv_int4_kernel(y: pt.Array, w: pt.Array, scales: pt.Array, zeros: Any, x: pt.Array, split: pt.const) -> None:
     """x is [K / chunk, chunk, B]. If the sum is split, y has one more axis in front, for the parts."""
-    y = y[pt.block_id(1)] if is_split else y
-    n, b, quarter_size = pt.block_id(0) * ROWS, pt.block_id(2) * VECTORS, pt.static(x.shape[1]) // 4
-    pt.static((w.strides[1], x.strides[0]))  # they follow from the chunk's size, and make addresses constants
+    y = y[pt.block_id(1)] if split > 1 else y
+    n, b, depth = pt.block_id(0) * ROWS, pt.block_id(2) * VECTORS, pt.static(x.shape[1])
+    pt.static((w.shape, w.strides, scales.shape, scales.strides, x.shape[0], x.strides[0]))  # for cheap addresses
     total = pt.zeros((CHUNKS, ROWS, VECTORS), sum_type(scales, x))
-    for chunk in split_k.own_steps(w.shape[0], CHUNKS, is_split):
-        words = pt.load(w, (chunk, n, 0), (CHUNKS, ROWS, pt.static(w.shape[2])))
+    for chunk in split_k.own_steps(w.shape[0], CHUNKS, split):
+        words = pt.load(w, (chunk, n, 0), (CHUNKS, ROWS, depth // 8))
         products, x_sums = pt.zeros_like(total), pt.zeros_like(total)
-        for quarter in pt.unroll(4):
-            vectors = pt.load(x, (chunk, quarter * quarter_size, b), (CHUNKS, quarter_size, VECTORS))
+        for quarter, vectors in enumerate(pt.split(pt.load(x, (chunk, 0, b), (CHUNKS, depth, VECTORS)), 4, axis=1)):
             weights = unpacked(words, quarter, x.dtype)
             products += weights @ vectors
             if zeros is not None:
                 x_sums += pt.ones_like(weights) @ vectors
         if zeros is not None:
-            products -= pt.load(zeros, (chunk, n), (CHUNKS, ROWS))[:, :, None] * x_sums
-        total = pt.fma(pt.load(scales, (chunk, n), (CHUNKS, ROWS))[:, :, None], products, total)
+            products -= for_rows(zeros, chunk, n) * x_sums
+        total = pt.fma(for_rows(scales, chunk, n), products, total)
     pt.store(y.T, (n, b), total.sum(0))
 
 
-def multiply(steps: Steps, y: Array, w: Int4Weights, x: Array) -> None:
+def multiply(steps: Steps, y: Array, w: Int4Weights, x: Array, split: Any) -> None:
     """y[B, N] = x[B, K] @ w.T"""
     require_floats("gemv", x=x)
     (batch, n), (chunks, _, words) = y.shape, w.words.shape
@@ -123,8 +128,8 @@ def multiply(steps: Steps, y: Array, w: Int4Weights, x: Array) -> None:
         x = x.broadcast_to((VECTORS, x.shape[1]))
     x = x.reshape(x.shape[0], chunks, 8 * words).transpose(1, 2, 0)
     columns, rows = pt.cdiv(n, ROWS), pt.cdiv(batch, VECTORS)
-    split = split_k.count_parts(steps, rows * columns, 2 * steps.multiprocessors, pt.cdiv(chunks, CHUNKS))
+    split = split_k.count_parts(steps, rows * columns, 2 * steps.multiprocessors, pt.cdiv(chunks, CHUNKS), split)
     parts = y if split == 1 else steps.scratch((split, batch, n), sum_type(w.scales, x))
-    steps.launch(gemv_int4_kernel[columns, split, rows], parts, w.words, w.scales, w.zeros, x, split > 1)
+    steps.launch(gemv_int4_kernel[columns, split, rows], parts, w.words, w.scales, w.zeros, x, split)
     if split > 1:
         split_k.join(steps, y, parts)

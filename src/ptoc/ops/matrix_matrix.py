@@ -10,7 +10,7 @@ import numpy as np
 import ptoc.lang as pt
 from ptoc.errors import Error
 from ptoc.ops import split_k
-from ptoc.ops.common import promoted, require_arrays, sum_type, unravel
+from ptoc.ops.common import checked_tile, promoted, require_arrays, sum_type, unravel
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.kernel import kernel
 from ptoc.runtime.operation import Operation, Steps
@@ -43,17 +43,17 @@ def banded(index: pt.Tile, rows: pt.Tile, columns: pt.Tile) -> tuple[pt.Tile, pt
 
 @kernel
 def matmul_kernel(
-    c: pt.Array, a: pt.Array, b: pt.Array, bias: Any, activation: pt.const, tile: pt.const, is_split: pt.const
+    c: pt.Array, a: pt.Array, b: pt.Array, bias: Any, activation: pt.const, tile: pt.const, split: pt.const
 ) -> None:
     """If the sum is split, c has one more axis in front, for the parts."""
     BM, BN, BK = tile
-    c = c[pt.block_id(1)] if is_split else c
+    c = c[pt.block_id(1)] if split > 1 else c
     rows, columns = pt.cdiv(c.shape[-2], BM), pt.cdiv(c.shape[-1], BN)
     *batch, index = unravel(pt.block_id(0), (*c.shape[:-2], rows * columns))
     row, column = banded(index, rows, columns)
     i, j = row * BM, column * BN
     total = pt.zeros((BM, BN), sum_type(a, b))
-    for k in split_k.own_steps(a.shape[-1], BK, is_split):
+    for k in split_k.own_steps(a.shape[-1], BK, split):
         total += pt.load(a[*batch], (i, k), (BM, BK)) @ pt.load(b[*batch], (k, j), (BK, BN))
     pt.store(c[*batch], (i, j), split_k.finished(total, bias, activation, tuple(batch), (i, j)))
 
@@ -73,17 +73,17 @@ def matmul(
     activation = ACTIVATIONS[activation] if isinstance(activation, str) else activation
     c, a, b, bias = _as_matrices(steps, a, b, bias)
     batch, (m, n), k = prod(c.shape[:-2]), c.shape[-2:], a.shape[-1]
-    tile = choose_tile(steps, batch, m, n, promoted(a, b)) if tile is None else _checked_tile(tile)
+    if tile is None:
+        tile = choose_tile(steps, batch, m, n, promoted(a, b))
+    tile = checked_tile("matmul", tile, "BM, BN, BK")
     blocks = batch * pt.cdiv(m, tile[0]) * pt.cdiv(n, tile[1])
-    if split is None:
-        split = split_k.count_parts(steps, blocks, steps.multiprocessors * (2 if m <= 32 else 1), pt.cdiv(k, tile[2]))
-    elif not isinstance(split, int) or not 1 <= split <= 1024:
-        raise Error(f"matmul: split is a number of parts from 1 to 1024, not {split!r}")
+    wanted = steps.multiprocessors * (2 if m <= 32 else 1)
+    split = split_k.count_parts(steps, blocks, wanted, pt.cdiv(k, tile[2]), split)
     if split == 1:
-        steps.launch(matmul_kernel[blocks], c, a, b, bias, activation, tile, False)
+        steps.launch(matmul_kernel[blocks], c, a, b, bias, activation, tile, split)
     else:
         parts = steps.scratch((split, *c.shape), sum_type(a, b))
-        steps.launch(matmul_kernel[blocks, split], parts, a, b, None, None, tile, True)
+        steps.launch(matmul_kernel[blocks, split], parts, a, b, None, None, tile, split)
         split_k.join(steps, c, parts, bias, activation)
 
 
@@ -101,13 +101,6 @@ def choose_tile(steps: Steps, batch: int, m: int, n: int, dtype: pt.DType) -> tu
         return waves * (prod(tile) + 64 * sum(tile))
 
     return (*min(filter(fits, _TILES), key=cost), depth)
-
-
-def _checked_tile(tile: Any) -> tuple[int, ...]:
-    sizes = tuple(tile) if isinstance(tile, tuple | list) else ()
-    if len(sizes) != 3 or not all(isinstance(size, int | np.integer) and 1 <= size <= 4096 for size in sizes):
-        raise Error(f"matmul: tile is (BM, BN, BK), three integers from 1 to 4096, not {tile!r}")
-    return tuple(map(int, sizes))
 
 
 def _as_matrices(steps: Steps, a: Array, b: Array, bias: Array | None) -> tuple[Array, Array, Array, Array | None]:

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import ptoc.lang as pt
+from ptoc.errors import Error
 from ptoc.ops.common import unravel
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.kernel import kernel
@@ -18,21 +19,19 @@ _MOST_PARTS = 32
 _WIDTH = 512
 
 
-def count_parts(steps: Steps, blocks: int, wanted_blocks: int, k_steps: int) -> int:
+def count_parts(steps: Steps, blocks: int, wanted_blocks: int, k_steps: int, asked: Any = None) -> int:
     """Into how many parts to cut a walk of `k_steps` so that `blocks` blocks become about `wanted_blocks`."""
+    if asked is not None:
+        if not isinstance(asked, int) or not 1 <= asked <= 1024:
+            raise Error(f"split is a number of parts from 1 to 1024, not {asked!r}")
+        return asked
     parts = min(wanted_blocks // max(blocks, 1), k_steps // _LEAST_STEPS, _MOST_PARTS)
-    if parts <= 1 or steps.options.strict:
-        return 1
-    return pt.cdiv(k_steps, pt.cdiv(k_steps, parts))  # none is left empty
+    return 1 if steps.options.strict else max(parts, 1)
 
 
-def own_steps(extent: Any, step: int, is_split: bool) -> Any:
-    """This block's share of `range(0, extent, step)`. Axis 1 of the grid numbers the parts."""
-    if not is_split:
-        return range(0, extent, step)
-    share = pt.cdiv(pt.cdiv(extent, step), pt.grid_size(1)) * step
-    first = pt.block_id(1) * share
-    return range(first, min(first + share, extent), step)
+def own_steps(extent: Any, step: int, parts: int) -> Any:
+    """This block's share of `range(0, extent, step)`. Axis 1 of the grid numbers the parts, which take turns."""
+    return range(pt.block_id(1) * step if parts > 1 else 0, extent, parts * step)
 
 
 def finished(total: pt.Tile, bias: Any, activation: Activation | None, batch: Any, origin: Any) -> pt.Tile:

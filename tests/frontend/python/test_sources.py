@@ -57,6 +57,11 @@ def test_the_command_line_and_standard_input(tmp_path):
         assert subprocess.check_output([sys.executable], stdin=script, text=True) == "25\n"
 
 
+def test_a_piped_script_is_told_what_to_do():
+    failed = subprocess.run([sys.executable], input=SCRIPT, text=True, capture_output=True)
+    assert "cannot find the source of odd_sum" in failed.stderr
+
+
 def imported(path, content):
     path.write_bytes(content)
     spec = importlib.util.spec_from_file_location(path.stem, path)

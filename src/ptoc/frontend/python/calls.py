@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, isgeneratorfunction
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -63,7 +63,7 @@ class Helper:
     def of(function: Any) -> Helper | None:
         if not isinstance(function, FunctionType) or is_library(function.__code__):
             return None
-        definition = find_definition(function.__code__)
+        definition = None if isgeneratorfunction(function) else find_definition(function.__code__)
         if definition is None or not summary(definition.node).compiles:
             return None
         return Helper(definition, function, function.__defaults__ or (), function.__kwdefaults__ or {})

@@ -26,8 +26,8 @@ from ptoc.options import Options
 
 _CONST = re.compile(r"['\"]?(\w+\.)*const['\"]?")
 _NO_SOURCE = (
-    "cannot find the source of {}: Python keeps none for code that is piped in. "
-    "Put it in a file, or run it with python -c or in a notebook"
+    "cannot find the source of {}. Python keeps no copy of a script that is piped to it: "
+    'save it to a file, or run it as python -c "$(cat)"'
 )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
@@ -14,11 +13,7 @@ from typing import Any, NamedTuple
 from ptoc.errors import Error
 from ptoc.frontend.python.trace import NeedsConstant
 
-_OWN_SCOPE = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_ONLY_PYTHON_RUNS = (
-    *(ast.Try, ast.TryStar, ast.With, ast.Match, ast.ClassDef, ast.Global, ast.Import, ast.ImportFrom),
-    *(ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFunctionDef),
-)
+_ONLY_PYTHON_RUNS = (ast.Try, ast.TryStar, ast.With, ast.Match, ast.ClassDef, ast.Global, ast.Import, ast.ImportFrom)
 
 
 class Unusable(NamedTuple):
@@ -69,15 +64,6 @@ def suggestion(name: str, known: list[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-def _own_nodes(root: ast.AST) -> Iterator[ast.AST]:
-    """The nodes under this one, without entering other scopes."""
-    pending = list(ast.iter_child_nodes(root))
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, (ast.Name, *_OWN_SCOPE)):
-            pending += ast.iter_child_nodes(node)
-
-
 class Summary(NamedTuple):
     assigned: frozenset[str]
     compiles: bool  # false if it has a statement that only Python itself can run
@@ -85,17 +71,27 @@ class Summary(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def summary(root: ast.AST) -> Summary:
-    """What a function or a loop does with names."""
+    """What the statements of a function or a loop assign to, and whether they can be compiled."""
     assigned, compiles = set(), True
-    for node in _own_nodes(root):
+    pending = _inner(root)
+    while pending:
+        node = pending.pop()
         if isinstance(node, ast.Name):
-            if not isinstance(node.ctx, ast.Load):
-                assigned.add(node.id)
+            assigned.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             assigned.add(node.name)
-        elif isinstance(node, _ONLY_PYTHON_RUNS):
-            compiles = False
+        else:
+            compiles &= not isinstance(node, _ONLY_PYTHON_RUNS)
+            pending += _inner(node)
     return Summary(frozenset(assigned), compiles)
+
+
+def _inner(node: ast.AST) -> list[ast.AST]:
+    """The statements and assignment targets directly inside a statement or target."""
+    if isinstance(node, ast.Lambda):
+        return []
+    lists = [inner for field in ("body", "orelse", "targets", "elts") for inner in getattr(node, field, ())]
+    return [*lists, node.target] if hasattr(node, "target") else lists
 
 
 def always_jumps(statements: list[ast.stmt]) -> bool:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from types import CodeType
 from typing import NamedTuple
 
@@ -125,9 +126,10 @@ def _definition(code: CodeType, file: str) -> Definition | None:
         return None
     for text in (_own_lines(code, source.lines), "".join(source.lines)):  # parsing a whole file takes milliseconds
         with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            matches = [node for node in _functions(ast.parse(text)) if _defines(node, code)]
-            if matches:
-                return Definition(matches[-1], source)
+            matches = (node for node in _functions(ast.parse(text)) if _defines(node, code))
+            found = [*matches][-1:] if code.co_name == "<lambda>" else islice(matches, 1)  # the innermost lambda
+            for node in found:
+                return Definition(node, source)
     return None
 
 
