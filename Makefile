@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint gpu-report clean
 
 demo: .venv/.core
 	$(BIN)/ptoc run kernels/matmul.pto M=512 N=512 K=512
@@ -14,6 +14,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs nothing, so that it runs with no network: it takes .venv if there is one, else $(PYTHON) as it is.
+gpu-report:
+	PYTHONPATH=src $(or $(wildcard $(BIN)/python),$(PYTHON)) bench/gpu_report.py
 
 clean:
 	rm -rf .venv build dist src/*.egg-info .hypothesis .*_cache

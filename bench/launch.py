@@ -19,6 +19,7 @@ import numpy as np
 
 import ptoc
 import ptoc.lang as pt
+from ptoc.runtime import cuda
 
 SIZE = 4096
 CARD = {"name": b"H100", "major": 9, "minor": 0, "sharedMemPerBlockOptin": 227 << 10}
@@ -42,6 +43,7 @@ def leave_out_the_driver():
     runtime.getDeviceProperties = lambda _: CARD | {"multiProcessorCount": 132, "l2CacheSize": 50 << 20}
     cupy.cuda.get_current_stream = {0: SimpleNamespace(ptr=0)}.get
     cupy.cuda.Module = mock.Mock()
+    cuda.Device.encode_tensor_map = lambda *_: bytes(128)
 
 
 def array_at(address, rows=SIZE):

@@ -79,6 +79,7 @@ def gpu():
 def fake_gpu(monkeypatch):
     """Real CuPy over a driver that keeps its memory on the host and launches in the emulator."""
     pytest.importorskip("cupy")
+    pytest.importorskip("cuda.bindings")
     from fake_gpu import FakeDriver
 
     with FakeDriver().installed(monkeypatch) as driver:

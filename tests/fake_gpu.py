@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import cupy
 import numpy as np
+from cuda.bindings import driver as bindings
 from numpy.lib.stride_tricks import as_strided
 
 from ptoc import emulator
@@ -16,7 +17,7 @@ from ptoc.runtime import cuda
 RANGES = {"int": (-(2**31), 2**31), "unsigned int": (0, 2**32), "size_t": (0, 2**64), "intptr_t": (-(2**63), 2**63)}
 RUNTIME = (
     "getDeviceCount getDevice setDevice getDeviceProperties memcpyAsync streamSynchronize streamIsCapturing "
-    "eventCreate eventRecord eventSynchronize eventElapsedTime eventDestroy"
+    "eventCreate eventRecord eventSynchronize eventElapsedTime eventDestroy deviceGetAttribute driverGetVersion"
 )
 DRIVER = "ctxGetCurrent funcSetAttribute launchKernel"
 
@@ -31,8 +32,8 @@ class Launched(NamedTuple):
 
 def held_to(real, fake):
     """Cython writes a function's C signature at the top of its docstring."""
-    declared = re.search(r"\((.*?)\)", real.__doc__)[1].split(", ")
-    types = [each.partition("=")[0].rpartition(" ")[0] for each in declared if each not in ("", "self")]
+    declared = re.sub(r"\[.*?\]", "", re.search(r"\((.*?)\)", real.__doc__)[1]).split(", ")
+    types = [re.split(" ?[=:]", each)[0].rpartition(" ")[0] for each in declared if each not in ("", "self")]
 
     def checked(*args):
         assert len(args) == len(types), f"{real.__doc__} was given {args}"
@@ -51,7 +52,7 @@ class FakeDriver:
         self.device, self.stream, self.capturing = 0, 0, False
         self.clock = 0.0  # in milliseconds; a launch takes as many microseconds as it issues warp instructions
         self.launches, self.functions, self.blocks, self.events = [], [], [], []
-        self.synchronisations = 0
+        self.tensor_maps, self.synchronisations = [], 0
         self._timings = {}
 
     @contextmanager
@@ -59,6 +60,9 @@ class FakeDriver:
         for module, names in ((cupy.cuda.runtime, RUNTIME), (cupy.cuda.driver, DRIVER)):
             for name in names.split():
                 monkeypatch.setattr(module, name, held_to(getattr(module, name), getattr(self, name)))
+        encode = held_to(bindings.cuTensorMapEncodeTiled, self.cuTensorMapEncodeTiled)
+        monkeypatch.setattr(bindings, "cuTensorMapEncodeTiled", encode)
+        monkeypatch.setattr(cupy, "matmul", self._matmul)
         real_module = cupy.cuda.Module
         monkeypatch.setattr(cupy.cuda, "Module", lambda: self._module(real_module))
         current_stream = held_to(cupy.cuda.get_current_stream, lambda _: SimpleNamespace(ptr=self.stream))
@@ -80,6 +84,10 @@ class FakeDriver:
         seen = np.ndarray(array.shape, array.dtype, block, array.data.ptr - block.ctypes.data, array.strides)
         return seen.copy() if copy else seen
 
+    @property
+    def _is_timing(self):
+        return any(event is not None for event in self.events[-2:])
+
     def _allocate(self, size):
         memory = np.full(size + 257, 0xEE, np.uint8)
         self.blocks.append(block := memory[-memory.ctypes.data % 256 :][: max(size, 1)])
@@ -90,9 +98,16 @@ class FakeDriver:
 
     def _pointer(self, address):
         """An array that starts at this address and covers the whole allocation."""
-        block = self._block_at(address)
+        if (block := self._block_at(address)) is None:
+            return np.zeros(16, np.uint8)
         offset = address - block.ctypes.data
         return as_strided(block[offset:], (offset + 1, block.size - offset), (-1, 1)) if offset else block
+
+    def _matmul(self, a, b, out):
+        """cuBLAS, at a microsecond for each thousand flops."""
+        if not self._is_timing:
+            self.download(out, copy=False)[...] = self.download(a).astype(float) @ self.download(b).astype(float)
+        self.clock += 2 * out.size * a.shape[1] / 1e6
 
     def _module(self, real):
         function = SimpleNamespace(device=self.device, shared_limit=48 << 10)
@@ -108,13 +123,23 @@ class FakeDriver:
 
     def _arguments(self, ptx, table):
         declared = re.search(r"\.entry\s+\S+?\s*\((.*?)\)", re.sub(r"//.*", "", ptx), re.DOTALL)[1]
-        for index, (bits, count) in enumerate(
-            re.findall(r"\.param[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?", declared)
+        for index, (kind, bits, count) in enumerate(
+            re.findall(r"\.param[^,]*?\.([bsuf])(\d+)\b[^,\[]*(?:\[(\d+)\])?", declared)
         ):
             address = ctypes.c_void_p.from_address(table + 8 * index).value
             content = ctypes.string_at(address, int(bits) // 8 * int(count or 1))
-            value = np.frombuffer(content, f"u{len(content)}")[0]
-            yield self._pointer(int(value)) if self._block_at(int(value)) is not None else value
+            value = np.frombuffer(content, f"u{min(len(content), 8)}")[0]
+            if len(content) == 128:
+                yield self.tensor_maps[value]
+            else:
+                is_pointer = self._block_at(int(value)) is not None
+                yield (
+                    self._pointer(int(value))
+                    if is_pointer
+                    else value.view(f"f{value.itemsize}")
+                    if kind == "f"
+                    else value
+                )
 
     # The driver's own names
 
@@ -133,9 +158,31 @@ class FakeDriver:
     def getDeviceProperties(self, device):
         return {"name": b"Fake GPU", "multiProcessorCount": 4, "l2CacheSize": 1 << 16, **self.card}
 
+    def deviceGetAttribute(self, attribute, device):
+        runtime = cupy.cuda.runtime
+        return {runtime.cudaDevAttrClockRate: 1_500_000, runtime.cudaDevAttrMemoryClockRate: 2_000_000}[attribute]
+
+    def driverGetVersion(self):
+        return 13010
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, dims, strides, box, steps, interleave, swizzle, _, fill):
+        """The map that it gives holds the number of the emulator's own."""
+        assert all(type(each) is bindings.cuuint64_t for each in (*dims, *strides))
+        assert all(type(each) is bindings.cuuint32_t for each in (*box, *steps))
+        assert len(dims) == len(box) == rank and list(map(int, steps)) == [1] * rank and interleave == fill == 0
+        fields = (tuple(map(int, each)) for each in (dims, strides[: rank - 1], box))
+        element_type = kind.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")
+        swizzle_bytes = (0, 32, 64, 128)[swizzle]
+        self.tensor_maps.append(emulator.TensorMap(self._pointer(address), *fields, swizzle_bytes, element_type))
+        encoded = bindings.CUtensorMap()
+        ctypes.c_uint64.from_address(encoded.getPtr()).value = len(self.tensor_maps) - 1
+        return bindings.CUresult.CUDA_SUCCESS, encoded
+
     def memcpyAsync(self, destination, source, size, kind, stream):
         assert not self.capturing and stream == self.stream
-        ctypes.memmove(destination, source, size)
+        if not self._is_timing:
+            ctypes.memmove(destination, source, size)
+        self.clock += size / 1e6
 
     def streamSynchronize(self, stream):
         assert not self.capturing
@@ -170,8 +217,7 @@ class FakeDriver:
         assert function.device == self.device and shared_bytes <= function.shared_limit and 0 not in grid and not extra
         target = re.search(r"\.target\s+(\w+)", function.ptx)[1]
         self.launches.append(Launched(function.entry, target, grid, stream, self.device))
-        is_timed = any(event is not None for event in self.events)
-        if not (is_timed and (handle, grid) in self._timings):  # repeats under a stopwatch would only cost time
+        if not (self._is_timing and (handle, grid) in self._timings):  # repeats under a stopwatch would only cost time
             args = list(self._arguments(function.ptx, table))
             report = emulator.launch(function.ptx, args, function.entry, grid, (bx, by, bz), shared_bytes, check=False)
             self._timings[handle, grid] = report.instructions / 1000

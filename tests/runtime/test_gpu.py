@@ -141,7 +141,14 @@ def test_a_launch_goes_to_its_arrays_device_and_a_mix_is_refused(fake_gpu):
 
 @pytest.mark.parametrize(
     ("major", "minor", "kib", "target"),
-    [(8, 0, 163, "sm_80"), (8, 6, 99, "sm_86"), (8, 9, 99, "sm_89"), (10, 0, 227, "sm_80"), (12, 0, 99, "sm_86")],
+    [
+        (8, 0, 163, "sm_80"),
+        (8, 6, 99, "sm_86"),
+        (8, 9, 99, "sm_89"),
+        (9, 0, 227, "sm_90a"),
+        (10, 0, 227, "sm_80"),
+        (12, 0, 99, "sm_86"),
+    ],
 )
 def test_the_target_is_the_cards_or_the_oldest_that_fits_it(fake_gpu, major, minor, kib, target):
     fake_gpu.card = {"major": major, "minor": minor, "sharedMemPerBlockOptin": kib << 10}

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import ptoc
-from ptoc.cli import commands, selftest
+from ptoc.cli import bench, commands, selftest
 from ptoc.emulator import Fault
 from ptoc.errors import Error, Mismatch
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 app.command("run")(commands.run)
 app.command("compile")(commands.compile_kernel)
 app.command("explain")(commands.explain)
+app.command("bench")(bench.bench)
 app.command("selftest")(selftest.selftest)
 
 

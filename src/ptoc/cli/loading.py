@@ -17,6 +17,7 @@ import typer
 
 from ptoc.errors import Error, InternalError, Location
 from ptoc.frontend.source import read_source
+from ptoc.options import STEPS
 from ptoc.ring import Prefetch, StageRing
 from ptoc.runtime.kernel import Kernel, load, redeclared
 from ptoc.runtime.operation import Operation
@@ -42,6 +43,9 @@ def open_kernel(
     strict: Annotated[bool, _option("Keep the ISA's order of sums, bit for bit.", "Compiler", "--strict")] = False,
     fast_math: Annotated[bool, _option("Allow approximate division and flushing.", "Compiler", "--fast-math")] = False,
     pedantic: Annotated[bool, _option("Refuse all that the ISA refuses.", "Compiler", "--pedantic")] = False,
+    without: Annotated[
+        list[str] | None, _option(f"Leave out a step of sm_90a: {', '.join(STEPS)}.", "Compiler", metavar="STEP")
+    ] = None,
     entry: Annotated[str | None, _option("The label, or the Python kernel's name.", "In place of pragmas")] = None,
     signature: Annotated[str | None, _option("As in 'y: out f32[N], x: f32[N]'.", "In place of pragmas")] = None,
     grid: Annotated[str | None, _option("As in 'cdiv(N, 128)'.", "In place of pragmas")] = None,
@@ -50,7 +54,12 @@ def open_kernel(
         kernel = _python_kernel(Path(python[1]), python[2] or entry, signature, grid)
     else:
         kernel = load(file, entry=entry, signature=signature, grid=grid)
-    settings = {"target": target, "warps": warps, "ring": None if ring is None else parse_ring(ring)}
+    settings = {
+        "target": target,
+        "warps": warps,
+        "without": without or None,
+        "ring": None if ring is None else parse_ring(ring),
+    }
     flags = {"strict": strict, "fast_math": fast_math, "pedantic": pedantic}
     chosen = {name: value for name, value in settings.items() if value is not None}
     return kernel.options(**chosen, **{name: True for name, is_set in flags.items() if is_set})

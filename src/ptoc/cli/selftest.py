@@ -69,14 +69,14 @@ def selftest(
         raise Error("the self-test runs compiled code, so its --device is auto, cuda or emulator")
     gpu, where = choose_gpu(device)
     print(f"running {where}")
-    passed = [_attempt(case.title, partial(_run, case, gpu)) for case in cases()]
+    passed = [_attempt(case.title, partial(run_case, case, gpu)) for case in cases()]
     passed.append(_attempt("a race is caught", _catch_race))
     print(f"{sum(passed)} of {len(passed)} passed" + ("" if tools.find_tool("ptxas") else "; ptxas is not installed"))
     if not all(passed):
         raise typer.Exit(1)
 
 
-def _run(case: Case, gpu: cuda.Device | None) -> None:
+def run_case(case: Case, gpu: cuda.Device | None) -> None:
     arrays = case.arrays if gpu is None else [copied(array, gpu.index) for array in case.arrays]
     case.kernel.check(*arrays, reference=case.reference)
     if tools.find_tool("ptxas"):

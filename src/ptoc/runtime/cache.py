@@ -55,7 +55,7 @@ class Cache:
 
     def compile(self, call: Call, options: Options) -> Variant:
         specialization = specialize(self.program, call)
-        key = self.fingerprint(call.constants).text, run_time_key(specialization), _without_ring(options)
+        key = self.fingerprint(call.constants).text, run_time_key(specialization), _shared_part(options)
         known = self._variants.setdefault(key, [])
         if found := _serving(known, options, call):
             return found
@@ -81,8 +81,9 @@ def _serving(variants: list[Variant], options: Options, call: Call) -> Variant |
 
 
 @cache
-def _without_ring(options: Options) -> Options:
-    return replace(options, ring=None)
+def _shared_part(options: Options) -> Options:
+    """The options that make an entry of their own: rings share one, and `blocks` concerns only the launch."""
+    return replace(options, ring=None, blocks=None)
 
 
 @cache

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from ptoc.compiled import Binary
-from ptoc.errors import Error
+from ptoc.errors import Error, InternalError
+from ptoc.runtime.arrays import Array, storage_type
 from ptoc.targets import TARGETS, Target
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+_CLOCK_RATES = 13, 36  # cudaDevAttrClockRate and cudaDevAttrMemoryClockRate, in kHz
+_TENSOR_MAP_BYTES = 128
 _MEMCPY_DEFAULT = 4  # the driver tells the direction from the addresses
 
 
@@ -69,6 +72,13 @@ class Device:
         with self.selected():
             self._context = self._cuda.driver.ctxGetCurrent()
 
+    def description(self) -> str:
+        """The card, its highest clocks and the driver, for a record of measurements."""
+        runtime = self._cuda.runtime
+        cores, memory = (runtime.deviceGetAttribute(clock, self.index) // 1000 for clock in _CLOCK_RATES)
+        major, minor = divmod(runtime.driverGetVersion() // 10, 100)
+        return f"{self.name} ({cores} MHz, memory {memory} MHz, CUDA {major}.{minor} driver)"
+
     def runs(self, target: Target) -> bool:
         """PTX runs on its own architecture and later ones, but that of an `a` target on its own alone."""
         return (
@@ -103,11 +113,14 @@ class Device:
         with self.selected():
             return cupy().ndarray(shape, dtype)
 
+    def queue_copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        self._cuda.runtime.memcpyAsync(destination, source, size, _MEMCPY_DEFAULT, stream)
+
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
         """Copies bytes between any two addresses, after the stream's work so far, and waits for them."""
         with self.selected():
             if size:
-                self._cuda.runtime.memcpyAsync(destination, source, size, _MEMCPY_DEFAULT, stream)
+                self.queue_copy(destination, source, size, stream)
             self._cuda.runtime.streamSynchronize(stream)
 
     def seconds(self, work: Callable[[], object], stream: int) -> float:
@@ -135,6 +148,11 @@ class Device:
                 self._cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
             function = self._functions.setdefault(ptx, function)
         return function.ptr
+
+    def encode_tensor_map(self, address: int, *fields: Any) -> bytes:
+        """A CUtensorMap, from the fields that follow the array in an `emulator.TensorMap`."""
+        with self.selected():
+            return _encode_tensor_map(address, *fields)
 
     def function(self, binary: Binary) -> int:
         if not self.runs(TARGETS[binary.target]) or binary.shared_bytes > self.shared_bytes:
@@ -168,6 +186,43 @@ class Device:
                 launch_elsewhere()
 
         return launch
+
+
+def as_cupy(array: Array) -> Any:
+    assert array.device is not None
+    span = array.span
+    memory = cupy().cuda.UnownedMemory(span.start, len(span), array.owner, array.device)
+    start = cupy().cuda.MemoryPointer(memory, array.pointer - span.start)
+    return cupy().ndarray(array.stored_shape, storage_type(array.dtype), start, array.strides)
+
+
+def _encode_tensor_map(
+    address: int, dims: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int, element_type: str
+) -> bytes:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise Error(
+            "TMA needs cuda-bindings: install ptoc's `cuda12` or `cuda13` extra, or use target='sm_80'"
+        ) from None
+    status, encoded = driver.cuTensorMapEncodeTiled(
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element_type}"),
+        len(dims),
+        address,
+        [driver.cuuint64_t(extent) for extent in dims],
+        [driver.cuuint64_t(stride) for stride in strides or (0,)],  # with one axis it is not read, but must be there
+        [driver.cuuint32_t(extent) for extent in box],
+        [driver.cuuint32_t(1) for _ in box],
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise InternalError(
+            f"the driver refuses the tensor map {dims, strides, box, swizzle, element_type}: {status!r}"
+        )
+    return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
 
 
 def _pack(parameters: Sequence[bytes]) -> tuple[int, object]:

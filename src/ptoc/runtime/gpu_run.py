@@ -5,44 +5,54 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from ptoc.runtime import cuda
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.launch import Launch
 from ptoc.runtime.libraries import stream_finder
+from ptoc.runtime.tensor_maps import MappedArray
 from ptoc.runtime.work import Work
 
 Pointers = Sequence[int]
+Packer = bytes | Callable[[Pointers], bytes]
+
+_UNUSED_ADDRESS = 256  # of an empty array: aligned, and not null, which a tensor map may not be
 
 
 class Template:
     """One launch, with each address kept as an offset into one of `roots`. It keeps none of those alive."""
 
     def __init__(self, launch: Launch, device: cuda.Device, roots: Sequence[Array], stream: Callable[[], int]) -> None:
-        binary = launch.binary
-        self._launcher = partial(
-            device.launcher, device.function(binary), launch.grid, (binary.threads, 1, 1), binary.shared_bytes
-        )
-        self._stream = stream
+        binary, blocks = launch.binary, launch.blocks(device.multiprocessors)
+        function, threads = device.function(binary), (binary.threads, 1, 1)
+        self._launcher = partial(device.launcher, function, blocks, threads, binary.shared_bytes)
+        self._device, self._stream = device, stream
         self._captured: list[Array] = []  # arrays that are no argument's: they never move, and must stay
-        self._parameters = [
-            self._address(each, roots) if isinstance(each, Array) else each.tobytes()
-            for each in launch.parameters(launch.call)
-        ]
+        self._parameters = [self._packer(each, roots) for each in launch.parameters(launch.call)]
 
     def at(self, pointers: Pointers) -> Callable[[], None]:
         """A function that launches it on roots at these addresses."""
         packed = [each if isinstance(each, bytes) else each(pointers) for each in self._parameters]
         return self._launcher(packed, self._stream)
 
-    def _address(self, array: Array, roots: Sequence[Array]) -> bytes | Callable[[Pointers], bytes]:
+    def _packer(self, parameter: Array | np.generic | MappedArray, roots: Sequence[Array]) -> Packer:
+        if isinstance(parameter, Array):
+            return self._following(parameter, roots, lambda address: address.to_bytes(8, "little"))
+        if isinstance(parameter, MappedArray):
+            encode, fields = self._device.encode_tensor_map, parameter.fields
+            return self._following(parameter.elements, roots, lambda address: encode(address, *fields))
+        return parameter.tobytes()
+
+    def _following(self, array: Array, roots: Sequence[Array], pack: Callable[[int], bytes]) -> Packer:
         if not array.size:
-            return _pointer(0)
+            return pack(_UNUSED_ADDRESS)
         for index, root in enumerate(roots):
             if array.pointer in root.span:
                 offset = array.pointer - root.pointer
-                return lambda pointers: _pointer(pointers[index] + offset)
+                return lambda pointers: pack(pointers[index] + offset)
         self._captured.append(array)
-        return _pointer(array.pointer)
+        return pack(array.pointer)
 
 
 def templates(work: Work, roots: Sequence[Array] = ()) -> list[Template]:
@@ -65,7 +75,3 @@ def runner(work: Work) -> Callable[[], None]:
 
 def run_on_gpu(work: Work) -> None:
     runner(work)()
-
-
-def _pointer(address: int) -> bytes:
-    return address.to_bytes(8, "little")

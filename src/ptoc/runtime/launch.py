@@ -21,6 +21,8 @@ from ptoc.runtime.arrays import Array
 from ptoc.runtime.cache import Cache, Variant
 from ptoc.runtime.dispatch import overlapping_pairs, specialize
 from ptoc.runtime.effects import Effects, effects_of, refuse_unworkable
+from ptoc.runtime.tensor_maps import MappedArray, mapped_array
+from ptoc.targets import MULTIPROCESSORS
 
 
 @dataclass
@@ -78,30 +80,36 @@ class Launch:
             raise Error(cause, self.binder.program.location)
         refuse_unworkable(self.binder, self.call, effects)
 
-    def parameters(self, call: Call) -> list[Array | np.ndarray]:
-        """The PTX entry's arguments: an `Array` for a pointer, and a numpy array without axes for a number."""
+    def blocks(self, multiprocessors: int) -> Grid:
+        """Those to launch: the grid, or the few blocks that walk it."""
+        return self.binary.launch_grid(self.grid, self.options.blocks or multiprocessors)
+
+    def parameters(self, call: Call) -> list[Array | np.generic | MappedArray]:
+        """The PTX entry's arguments. An `Array` stands for its pointer."""
         values: list[Any] = []
         for _, source, dtype in self.binary.parameters:
             if source.part == "pointer":
                 values.append(call.arguments[source.argument])
             else:
-                values.append(formats.from_numbers(call.look_up(source), dtype))
-        return values
+                number = self.grid[source.axis] if source.part == "grid" else call.look_up(source)
+                values.append(formats.from_numbers(number, dtype)[()])
+        return values + [mapped_array(tensor_map, call) for tensor_map in self.binary.tensor_maps]
 
     def emulate(self, call: Call, check: bool) -> emulator.Report:
         """`call` is this launch's own, or the same on a copy of its memory."""
         if self.is_empty:
             return emulator.Report()
         binary = self.binary
+        names = {each.name: str(each.source) for each in binary.parameters}
         return emulator.launch(
             binary.ptx,
-            [each.numpy() if isinstance(each, Array) else each[()] for each in self.parameters(call)],
+            [_for_emulator(each) for each in self.parameters(call)],
             binary.entry,
-            self.grid,
+            self.blocks(MULTIPROCESSORS),
             (binary.threads, 1, 1),
             binary.shared_bytes,
             check=check,
-            names={parameter.name: str(parameter.source) for parameter in binary.parameters},
+            names=names | {each.name: each.array for each in binary.tensor_maps},
             slots=binary.slots,
         )
 
@@ -112,3 +120,10 @@ class Launch:
         for name, array in call.arrays.items():
             values[name] = replace(array, readonly=array.readonly or name in inputs).numpy()
         return program.run_oracle(specialize(program, call), options, values, self.grid, bounds)
+
+
+def _for_emulator(parameter: Array | np.generic | MappedArray) -> Any:
+    if isinstance(parameter, MappedArray):
+        elements = parameter.elements.numpy() if parameter.elements.size else np.zeros(16, np.uint8)
+        return emulator.TensorMap(elements, *parameter.fields)
+    return parameter.numpy() if isinstance(parameter, Array) else parameter

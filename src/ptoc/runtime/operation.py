@@ -15,8 +15,7 @@ from ptoc.runtime.arrays import Array
 from ptoc.runtime.libraries import allocator, describe, element_type, in_declared_type, is_array
 from ptoc.runtime.runnable import Runnable
 from ptoc.runtime.work import Work, arrays_in, map_arrays
-
-_MULTIPROCESSORS_WITHOUT_GPU = 132  # an H100's
+from ptoc.targets import MULTIPROCESSORS
 
 
 class Operation(Runnable):
@@ -75,7 +74,7 @@ class Steps:
     @property
     def multiprocessors(self) -> int:
         device = self._work.device
-        return _MULTIPROCESSORS_WITHOUT_GPU if device is None else cuda.device(device).multiprocessors
+        return MULTIPROCESSORS if device is None else cuda.device(device).multiprocessors
 
     def output(self, shape: Sequence[int], dtype: DType) -> Array:
         """The next result. It has the type `dtype` unless the caller chose another, and any strides if it is `out`."""

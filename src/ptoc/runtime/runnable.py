@@ -33,14 +33,14 @@ class Runnable(WarmCallable):
         return f"<ptoc.{type(self).__name__} {self.name}>"
 
     def options(self, **options: Any) -> Self:
-        """The same with these set: `target`, `warps`, `ring`, `strict`, `fast_math` or `pedantic`."""
-        key: Hashable = ("options", *options.items(), *map(type, options.values()))
+        """The same with these set: any of the fields of `ptoc.options.Options`."""
         try:
-            return self._variants[key]
+            return self._variants["options", *options.items(), *map(type, options.values())]
         except (KeyError, TypeError):
-            chosen = {**self.chosen, **options}
-            _checked_options(chosen)
-            return self._variant(key, chosen=chosen)
+            checked = _checked_options({**self.chosen, **options})
+        options = {name: getattr(checked, name) for name in options}  # hashable, even if a list was given
+        key = "options", *options.items(), *map(type, options.values())
+        return self._variants.get(key) or self._variant(key, chosen={**self.chosen, **options})
 
     def oracle(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the numpy oracle in place of the compiled code."""

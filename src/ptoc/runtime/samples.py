@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ptoc.runtime.arrays import Array, storage_type
 
 MOST_PLACEHOLDER_BYTES = ADDRESS_LIMIT >> 8
 _INTEGER_RANGE = 100
+_PERIOD = 1_000_003  # a large array repeats after this many elements, a prime, so that its rows still differ
 
 
 def placeholder(shape: Sequence[int], dtype: DType, number: int) -> Array:
@@ -25,15 +27,17 @@ def random_array(shape: Sequence[int], dtype: DType, rng: np.random.Generator | 
     stored = Array.dense(None, 0, shape, dtype).stored_shape
     if rng is None:
         content = np.zeros(stored, storage_type(dtype))
-    elif dtype.bits == 4 or dtype.kind == "bool":
-        content = rng.integers(0, 256 if dtype.bits == 4 else 2, stored).astype(storage_type(dtype))
-    elif dtype.is_float:
-        normal = np.asarray(rng.standard_normal(stored))
-        content = formats.from_numbers(
-            rounding.round_float(np.exp2(normal) if dtype is e8m0 else normal, dtype, saturate=True), dtype
-        )
     else:
-        signs = rng.choice([-1, 1], stored) if dtype.kind == "signed" else 1
-        content = np.asarray(rng.integers(1, _INTEGER_RANGE, stored) * signs).astype(dtype.host)
-    content = np.asarray(content, order="C")
+        content = np.resize(_random_elements(min(prod(stored), _PERIOD), dtype, rng), stored)
     return Array.dense(content, content.ctypes.data, shape, dtype)
+
+
+def _random_elements(count: int, dtype: DType, rng: np.random.Generator) -> np.ndarray:
+    if dtype.bits == 4 or dtype.kind == "bool":
+        return rng.integers(0, 256 if dtype.bits == 4 else 2, count).astype(storage_type(dtype))
+    if dtype.is_float:
+        normal = rng.standard_normal(count)
+        rounded = rounding.round_float(np.exp2(normal) if dtype is e8m0 else normal, dtype, saturate=True)
+        return formats.from_numbers(rounded, dtype)
+    signs = rng.choice([-1, 1], count) if dtype.kind == "signed" else 1
+    return (rng.integers(1, _INTEGER_RANGE, count) * signs).astype(dtype.host)

@@ -1,0 +1,71 @@
+"""What can be said of a variant with no GPU: counts from ptxas, and from one block's run in the emulator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ptoc.cli.bench.problems import GROUP, Problem, Variant
+from ptoc.errors import Error
+from ptoc.isa import dtypes
+from ptoc.runtime import tools
+from ptoc.runtime.samples import random_array
+from ptoc.runtime.sass import main_loop
+from ptoc.runtime.work import Work
+
+_SECTOR_BYTES = 32
+
+
+def count(problem: Problem, variants: list[Variant], target: str) -> Iterator[dict[str, Any]]:
+    """The arrays are zeros, of which only the pages that one block touches ever exist."""
+    from ptoc.ops import Int4Weights
+
+    def zeros(rows: int, columns: int, dtype: dtypes.DType, transposed: bool = False) -> Any:
+        return (
+            random_array((columns, rows), dtype, None).T if transposed else random_array((rows, columns), dtype, None)
+        )
+
+    _, m, n, k, dtype, _ = problem
+    c, a = zeros(m, n, problem.c_type), zeros(m, k, problem.a_type, problem.transposed[0])
+    if problem.is_packed:
+        b = Int4Weights(random_array((k // GROUP, n, GROUP // 8), dtypes.i32, None), zeros(k // GROUP, n, dtypes.f16))
+    else:
+        b = zeros(k, n, dtype, problem.transposed[1])
+    for variant in variants:
+        try:
+            work = problem.work(variant, target, c, a, b)
+        except Error as error:
+            yield {"variant": variant.name, "error": error.cause}
+        else:
+            yield {"variant": variant.name, **_counts(problem, work)}
+
+
+def _counts(problem: Problem, work: Work) -> dict[str, Any]:
+    launch = work.launches[work.main]
+    x, y, z = launch.grid
+    sampled = min(x, launch.binary.cluster)  # a cluster's blocks share what they fetch
+    report = replace(launch, given_grid=(sampled, 1, 1)).emulate(launch.call, check=False)
+    counts = {
+        "blocks": x * y * z,
+        "threads": launch.binary.threads,
+        "shared_bytes": launch.binary.shared_bytes,
+        "bank_conflicts": report.bank_conflicts,
+        "fetched_over_least": x * y * z / sampled * sum(report.load_sectors.values()) * _SECTOR_BYTES / problem.bytes,
+    }
+    has_tools = all(map(tools.find_tool, ("ptxas", "cuobjdump", "nvdisasm")))
+    return counts | (_assembled(launch.binary.ptx, launch.binary.target) if has_tools else {})
+
+
+@cache
+def _assembled(ptx: str, target: str) -> dict[str, Any]:
+    assembled = tools.assemble(ptx, target)
+    loop = main_loop(tools.disassemble(assembled.cubin))
+    return {
+        "registers": assembled.registers,
+        "spill_bytes": assembled.spill_bytes,
+        "loop_instructions": loop.instructions,
+        "loop_tensor_instructions": loop.tensor,
+        "loop_barriers": loop.barriers,
+    }
