@@ -245,7 +245,8 @@ def test_out_and_out_dtype():
     assert fused(x, w).dtype == x.dtype
     np.testing.assert_allclose(fused(x, w, out_dtype=np.float32), expected, atol=1e-5)
     parent = np.full((25, 60), 7, np.float32)
-    assert fused(x, w, out=(out := parent[:20, ::2].T)) is out
+    out = parent[:20, ::2].T
+    assert fused(x, w, out=out) is out
     np.testing.assert_allclose(out, expected, atol=1e-5)
     assert (parent[20:] == 7).all() and (parent[:, 1::2] == 7).all()
     np.testing.assert_allclose(fused.oracle(x, w, out_dtype=np.float32), expected, atol=1e-5)

@@ -11,6 +11,8 @@ from ptoc.ir.facts import multiple, polynomial
 from ptoc.ir.ops import RawAccess, View
 from ptoc.ir.polynomial import Polynomial
 from ptoc.ir.prover import at_most
+from ptoc.isa.dtypes import boolean
+from ptoc.passes.lift.products import merged_product
 from ptoc.passes.lift.provenance import Provenances
 from ptoc.passes.lift.views import ENDLESS, ZERO, Axis, Place, place, ways_to_say
 from ptoc.passes.simplify import FoldingRewriter
@@ -39,6 +41,8 @@ class _AccessLifter(FoldingRewriter):
         self.arrays: dict[str | None, View] = {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.name == "dot" and (product := merged_product(self.b, *operands)) is not None:
+            return [product]
         if op.name not in RAW:
             results = self.copy(op, operands)
             if op.name == "view" and op.attrs["array"] is not None:
@@ -53,12 +57,19 @@ class _AccessLifter(FoldingRewriter):
         if where.flaw:
             text = f"this {op.name.removeprefix('raw_')} works out its own addresses, since {where.flaw}"
             self.function.note("lift", text, op.location)
+        added = (1,) * (len(where.origin) - len(access.joined_shape))
+
+        def in_view(tile: Value) -> Value:
+            return b.reshape(tile, added + tile.shape) if tile.shape else tile
+
+        mask = in_view(access.mask())
         if op.name == "raw_store":
-            b.store(where.view, where.origin, access.join(data), access.mask(), where.inside)
+            b.store(where.view, where.origin, in_view(access.join(data)), mask, where.inside)
             return ()
         fill = unbroadcast(b, data)
-        fill = access.join(fill) if fill.shape else fill
-        return [access.split(b.load(where.view, where.origin, access.joined_shape, fill, access.mask(), where.inside))]
+        fill = in_view(access.join(fill)) if fill.shape else fill
+        loaded = b.load(where.view, where.origin, added + access.joined_shape, fill, mask, where.inside)
+        return [access.split(b.reshape(loaded, access.joined_shape))]
 
 
 def _by_pe(form: Polynomial) -> tuple[Polynomial, Polynomial] | None:
@@ -166,9 +177,8 @@ class _Access:
             return b.transpose(b.reshape(tile, (rows, pes, columns)), (1, 0, 2))
         return b.reshape(tile, self.shape)
 
-    def mask(self) -> Value | None:
-        total = None
+    def mask(self) -> Value:
+        total = self.b.const(True, boolean)
         for condition in self.conditions:
-            joined = self.join_smallest(condition) if condition.shape else condition
-            total = joined if total is None else self.b.map("and", total, joined)
+            total = self.b.map("and", total, self.join_smallest(condition) if condition.shape else condition)
         return total

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ptoc.ir import Op, Value
-from ptoc.ir.facts import polynomial
+from ptoc.ir.facts import fits, polynomial
 from ptoc.ir.ops import carried_in, carried_out
 from ptoc.ir.polynomial import Polynomial
+from ptoc.isa.dtypes import i32, i64
 from ptoc.passes.lift.replay import Replay
 from ptoc.passes.simplify import FoldingBuilder
 
@@ -20,7 +21,9 @@ class Inductions:
         self.first = dict(zip(self.arguments, carried_in(loop)))
         self.next = dict(zip(self.arguments, carried_out(loop)))
         integers = [argument for argument in self.arguments if argument.dtype.is_integer]
+        self.wrapping: dict[Value, Value] = {}  # those stepped in 32 bits, each with its next value in that type
         self.steps = {x: step for x in integers if (step := self.step(x)) is not None}
+        self.masks: dict[Value, Value] = {}  # the PEs that are still in the loop, with the turns that each makes
         # A value that each turn prepares for the next, as the first was prepared before the loop.
         self.prepared: list[Value] = []
         if others := [x for x in integers if x not in self.steps]:
@@ -34,17 +37,29 @@ class Inductions:
         return not any(map(self.varies, form.atoms))
 
     def step(self, argument: Value) -> Polynomial | None:
-        step = polynomial(self.next[argument]) - Polynomial.of(argument)
-        return step if self.is_invariant(step) else None
+        following = polynomial(self.next[argument])
+        narrow = following.atoms[0] if len(following.atoms) == 1 else argument
+        if (op := narrow.made_by("convert")) and narrow.dtype is i32 and following == Polynomial.of(narrow):
+            wide = op.operands[0]
+            if wide.dtype is not i64 or op.attrs["saturate"] or not fits(self.first[argument], i32.limits):
+                return None
+            following = polynomial(wide)
+        if not self.is_invariant(step := following - Polynomial.of(argument)):
+            return None
+        if following != polynomial(self.next[argument]):
+            self.wrapping[argument] = narrow
+        return step
 
     @property
     def open(self) -> list[Value]:
         """What the loop still has to carry."""
-        return [x for x in self.arguments if x not in self.steps and x not in self.prepared]
+        return [x for x in self.arguments if not (x in self.steps or x in self.prepared or x in self.masks)]
 
     def at(self, turn: Value) -> dict[Value, Value]:
         """The counter and each closed form as that turn begins."""
         values = self.stepped(turn)
+        for x, turns in self.masks.items():
+            values[x] = self.b.map("and", self.first[x], self.b.map("lt", turn, turns))
         if self.prepared:
             before = self.replay(self.b.sub(turn, 1))
             values |= {x: before(self.next[x]) or x for x in self.prepared}
@@ -54,10 +69,18 @@ class Inductions:
         b, values = self.b, {self.counter: turn}
         for x, step in self.steps.items():
             values[x] = b.add(self.first[x], b.mul(b.convert(turn, x.dtype), step.build(b, x.dtype)))
+            if x in self.wrapping:
+                values[x] = b.convert(b.convert(values[x], i32), x.dtype)
         return values
 
     def replay(self, turn: Value) -> Replay:
         return Replay(self.b, self.varies, self.stepped(turn))
+
+    def unwrapped(self, form: Polynomial) -> tuple[Polynomial, set[Value]]:
+        """A polynomial as it is if no 32-bit counter in it overflows, and those counters."""
+        for x, narrow in self.wrapping.items():
+            form = form.substitute(narrow, Polynomial.of(x) + self.steps[x])
+        return form, self.wrapping.keys() & form.atoms
 
     def line(self, form: Polynomial) -> tuple[Polynomial, Polynomial] | None:
         """(slope, start) of a polynomial that moves by the same amount on every turn."""

@@ -14,7 +14,9 @@ from ptoc.ir.prover import at_most
 from ptoc.isa.dtypes import i64
 from ptoc.passes.lift.inductions import Inductions
 
-MAX_STEP = 1 << 40  # with a longer constant step, wrapping round is within a program's reach
+# With a longer constant step, wrapping round is within a program's reach.
+MAX_STEP = 1 << 40
+MAX_STEP_IN_32_BITS = 1 << 12
 
 
 class Test(NamedTuple):
@@ -52,15 +54,45 @@ class Test(NamedTuple):
 
 def count_trips(b: Builder, again: Value, inductions: Inductions, guard: Value | None) -> Value | None:
     """The trips of a loop that repeats while `again` holds, and is skipped unless `guard` does; None if unknown."""
-    test = Test.of(again)
-    sides = [inductions.line(side) for side in test[:2]] if test else [None]
-    if test is None or sides[0] is None or sides[1] is None:
+    if (divergence := _divergence(again, inductions)) is None:
+        return _count(b, again, inductions, guard)
+    running, stays = divergence
+    if (turns := _count(b, stays, inductions, None)) is None:
         return None
-    step, first = sides[0][0] - sides[1][0], Test(sides[0][1], sides[1][1], test.kind)
+    inductions.masks[running] = turns
+    if turns.shape or not inductions.first[running].constant:
+        longest = b.reduce("max", b.select(inductions.first[running], turns, 1), 0)
+        turns = b.reshape(longest, ())
+    return turns if guard is None else b.select(guard, turns, 0)
+
+
+def _divergence(again: Value, inductions: Inductions) -> tuple[Value, Value] | None:
+    """Of a loop that runs until its last PE leaves: the mask of those still in it, and the test that keeps each."""
+    reshape = again.made_by("reshape")
+    reduction = reshape and reshape.operands[0].made_by("reduce")
+    both = reduction and reduction.attrs["kind"] == "or" and reduction.operands[0].made_by("and")
+    for running, stays in (both.operands, both.operands[::-1]) if both else ():
+        if both and inductions.next.get(running) is both.result and len(running.shape) == 1:
+            return running, stays
+    return None
+
+
+def _count(b: Builder, again: Value, inductions: Inductions, guard: Value | None) -> Value | None:
+    if (test := Test.of(again)) is None:
+        return None
+    (small, some), (large, others) = map(inductions.unwrapped, test[:2])
+    rising, falling = inductions.line(small), inductions.line(large)
+    if rising is None or falling is None:
+        return None
+    step, first = rising[0] - falling[0], Test(rising[1], falling[1], test.kind)
     if test.kind == "ne" and not at_most(0, step):
         step, first = -step, Test(first.large, first.small, "ne")
     if not step.terms or not at_most(0, step) or step.offset > MAX_STEP:
         return None
+    if narrow := some | others:
+        if not (first.is_plain and at_most(step, MAX_STEP_IN_32_BITS) and len(narrow) == 1):
+            return None
+        del inductions.wrapping[narrow.pop()]
 
     def turns_to_close(gap: Polynomial) -> Value:
         divisor = b.map("max", step.build(b), 1)  # a step of zero either ends the loop at once or never

@@ -45,9 +45,14 @@ def ways_to_say(count: Value, size: int) -> Iterator[Polynomial]:
 
 
 def place(b: Builder, dtype: DType, address: Polynomial, axes: Sequence[Axis], array: View | None) -> Place:
-    """The last two axes are rows and columns. `array` is the whole array that the address points into."""
+    """The last two axes are rows and columns. `array` is the whole array that the address points into.
+
+    The view may have one more axis than was asked for, in front, along which the tile has one element.
+    """
     pointer, origin = _locate(address, axes, dtype, array)
     is_whole = array is not None and pointer == Polynomial.of(array.pointer)
+    if array and is_whole and (batch := _batch(array, axes[-2], origin[-2])):
+        axes, origin = [Axis(1, polynomial(array.strides[-3])), *axes], [batch[0], *origin[:-2], batch[1], origin[-1]]
     extents = []
     for number, (axis, start) in enumerate(zip(axes, origin)):
         ends = [start + limit for limit in axis.limits] or [start + axis.size]
@@ -70,6 +75,17 @@ def place(b: Builder, dtype: DType, address: Polynomial, axes: Sequence[Axis], a
         len(axes) - 1 if dtype.bits < 8 else None,
     )
     return Place(view, [start.build(b) for start in origin], [not axis.limits for axis in axes], flaw or None)
+
+
+def _batch(array: View, rows: Axis, row: Polynomial) -> tuple[Polynomial, Polynomial] | None:
+    """(matrix, row in it), where rows are bounded by the end of one matrix among many."""
+    if len(array.extents) < 3 or not rows.limits or rows.stride != polynomial(array.strides[-2]):
+        return None
+    height = polynomial(array.extents[-2])
+    matrix = _quotient(row, height)
+    row -= matrix * height
+    is_bounded = any(row + limit == height for limit in rows.limits)
+    return (matrix, row) if matrix.terms and is_bounded and at_most(0, matrix) and at_most(0, row) else None
 
 
 def _is_fixed(form: Polynomial) -> bool:
@@ -122,8 +138,8 @@ def _room(array: View, axes: Sequence[Axis], origin: Sequence[Polynomial], numbe
     element_bytes = axes[-1].stride.offset
     is_same_type = bool(extents) and array.packed_axis is None and array.strides[-1].constant == element_bytes
     if is_same_type and len(extents) > 1 and axes[-2].stride == polynomial(array.strides[-2]):
-        if number == len(axes) - 2:
-            return reduce(mul, extents[:-1])
+        if number < len(axes) - 1:
+            return reduce(mul, extents[: -1 if number == len(axes) - 2 else -2])
         if at_most(origin[-1] + axes[-1].size, extents[-1]):
             return extents[-1]
     # A program may run on into the next row, so only the array's end bounds it. A byte holds two elements at most.
