@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -53,6 +53,10 @@ class Slot(NamedTuple):
     name: str
     offset: int
     bytes: int
+
+
+def peak(slots: Sequence[Slot]) -> int:
+    return max((slot.offset + slot.bytes for slot in slots), default=0)
 
 
 @dataclass(frozen=True)

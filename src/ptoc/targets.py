@@ -28,3 +28,15 @@ TARGETS = {
     )
 }
 DEFAULT_TARGET = "sm_80"
+
+REGISTER_FILE = 65536
+MAX_REGISTERS = 255
+PRODUCER_THREADS = WARPGROUP * WARP_SIZE
+PRODUCER_REGISTERS = 40
+
+
+def registers_for_each(threads: int, has_producer: bool = False) -> int:
+    """The most that each of a block's working threads can have. A producer warpgroup gives them most of its own."""
+    launched = threads + PRODUCER_THREADS * has_producer
+    pool = REGISTER_FILE // launched // 8 * 8 * launched - PRODUCER_THREADS * PRODUCER_REGISTERS * has_producer
+    return min(pool // threads // 8 * 8, MAX_REGISTERS)

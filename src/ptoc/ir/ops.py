@@ -118,6 +118,20 @@ KINDS: dict[str, Kind] = {
     "commit": Kind("closes a group of copies", Effect.WRITE),
     "wait": Kind("(*buffers): until only `pending` groups are in flight, which lands these", Effect.WRITE),
     "barrier": Kind("orders memory among the threads of `scope`: block or warp", Effect.WRITE),
+    # Hopper. A ring that TMA fills has two mbarriers in each slot, full and empty, and lives as long as the kernel.
+    "start": Kind("(*rings): sets up their mbarriers, for all threads of the `cluster`", Effect.WRITE),
+    "finish": Kind("(*buffers): keeps them, and the block, until nothing else needs them", Effect.WRITE),
+    "roles": _placed("the block's own warps run the first block, and one thread of a further warpgroup the second"),
+    "claim": Kind("(ring): waits until the slot `ahead` is empty, and tells it to expect `bytes`", Effect.WRITE),
+    "fetch": Kind("as `copy`, by TMA, in `pieces`; if `is_multicast`, this block's piece for all", Effect.WRITE),
+    "await": Kind("(ring): waits until the cursor's slot is full", Effect.WRITE),
+    "release": Kind("(ring, condition): says that the cursor's slot, or if `is_late` the last, is empty", Effect.WRITE),
+    "send": Kind("an `Access` whose `data` is a buffer: starts to store it by TMA", Effect.WRITE),
+    "drain": Kind("(buffer): waits until every send has read its buffer", Effect.WRITE),
+    "fence": Kind("orders this thread's accesses to shared memory before those of TMA and wgmma", Effect.WRITE),
+    "wgmma": Kind("(a, b, c, keep): starts a `dot`, from zeros in place of c unless `keep`", Effect.WRITE),
+    "settle": Kind("(*buffers): until only `pending` wgmmas are in flight, which frees these", Effect.WRITE),
+    "undefined": _placed("a tile that is overwritten before it is read"),
 }
 
 ELEMENTWISE = frozenset(name for name, kind in KINDS.items() if kind.arity is not None)

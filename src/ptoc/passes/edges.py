@@ -112,7 +112,7 @@ class _Splitter(FoldingRewriter):
         carried = b.for_(turns, carried, lambda *args: self.inline(body, args), **loop.attrs)
         self.steady = None
         return b.for_(
-            b.sub(trips, turns), carried, lambda i, *args: self.inline(body, [b.add(i, turns), *args]), **loop.attrs
+            b.sub(trips, turns), carried, lambda i, *args: self.inline(body, [b.add(i, turns), *args]), is_edge=True
         )
 
     def access(self, op: Op, operands: list[Value], inside: tuple[bool, ...]) -> Sequence[Value]:

@@ -39,10 +39,6 @@ def buffer_bytes(buffer: Value) -> int:
     return buffer.storage.bytes if buffer.type.layout else buffer.type.bytes
 
 
-def peak(slots: list[Slot]) -> int:
-    return max((slot.offset + slot.bytes for slot in slots), default=0)
-
-
 def _interference(buffers: list[Op], lifetimes: Lifetimes) -> dict[Op, list[Op]]:
     neighbours: dict[Op, list[Op]] = {}
     live: list[Op] = []

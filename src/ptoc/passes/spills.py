@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from ptoc.ir import Function, Op, Rewriter, Space, Value
 from ptoc.ir.lifetimes import Lifetimes
 from ptoc.isa.dtypes import boolean
+from ptoc.targets import registers_for_each
 
-REGISTER_FILE = 65536
-MAX_REGISTERS = 255
 RESERVED_REGISTERS = 16  # for addresses and counters
 MIN_SPILLED_REGISTERS = 8
 
@@ -19,7 +18,8 @@ _FREE = ("const", "iota", "broadcast")
 
 
 def spill_tiles(function: Function, threads: int) -> Function:
-    budget = min(REGISTER_FILE // threads, MAX_REGISTERS) - RESERVED_REGISTERS
+    has_roles = any(op.name == "roles" for op in function.body.ops)
+    budget = registers_for_each(threads, has_roles) - RESERVED_REGISTERS
     tiles = (value for op in function.body.walk() for value in op.results if value.is_tile)
     if sum(map(_registers, tiles)) <= budget:
         return function

@@ -2,32 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ptoc.backends.ptx.code import parts
 from ptoc.backends.ptx.emitter import Emitter
 from ptoc.backends.ptx.memory import local, shared
 from ptoc.backends.ptx.printer import identifier, module_text
-from ptoc.compiled import Parameter
+from ptoc.compiled import Binary, Slot, peak
 from ptoc.ir import Function
-from ptoc.options import Options
+from ptoc.targets import PRODUCER_THREADS, Target
 
 
-def emit(
-    function: Function, options: Options, threads: int, local_bytes: int
-) -> tuple[str, str, tuple[Parameter, ...]]:
-    """The PTX, the name of its entry, and the parameters that it reads."""
-    emitter = Emitter(function, options.hardware)
+def emit(function: Function, target: Target, threads: int, slots: Sequence[Slot], local_bytes: int) -> Binary:
+    """`threads` counts those that hold tiles; a producer's come on top."""
+    emitter = Emitter(function, target, threads)
     emitter.block(function.body)
     instructions = emitter.code.finish()
     named = set(parts([operand for i in instructions if i.opcode[:3] in ("ld.", "mov") for operand in i.operands]))
     parameters = tuple(parameter for parameter in emitter.parameters if parameter.name in named)
+    tensor_maps = emitter.buffers.tensors.parameters
+    ops = list(function.body.walk())
+    walk = next((op for op in ops if op.attrs.get("walks_grid")), None)
+    cluster = walk.attrs["cluster"] if walk else 1
+    threads += PRODUCER_THREADS * emitter.buffers.has_roles
     entry = f"{identifier(function.name)}_kernel"
+    declared = [f"    .param .u{parameter.dtype.bits} {parameter.name}" for parameter in parameters]
+    declared += [f"    .param .align 128 .b8 {map.name}[128]" for map in tensor_maps]
     header = [
         f".extern .shared .align 1024 .b8 {shared.ARENA}[];" if shared.ARENA in named else "",
         f".visible .entry {entry}(",
-        ",\n".join(f"    .param .u{parameter.dtype.bits} {parameter.name}" for parameter in parameters),
+        ",\n".join(declared),
         ")",
         f".reqntid {threads}, 1, 1",
         ".minnctapersm 1",
+        *([".explicitcluster", f".reqnctapercluster {cluster}, 1, 1"] if cluster > 1 else []),
     ]
-    declarations = [f".local .align 16 .b8 {local.ARENA}[{local_bytes}];"] if local_bytes else []
-    return module_text(options.hardware, header, declarations, emitter.code.counts, instructions), entry, parameters
+    locals = [f".local .align 16 .b8 {local.ARENA}[{local_bytes}];"] if local_bytes else []
+    return Binary(
+        module_text(target, header, locals, emitter.code.counts, instructions),
+        entry,
+        target.name,
+        parameters,
+        threads,
+        shared_bytes=peak(slots),
+        ring=next((op.attrs["ring"] for op in ops if op.name == "ring"), None),
+        slots=tuple(slots),
+        notes=tuple(dict.fromkeys(function.notes)),
+        tensor_maps=tensor_maps,
+        cluster=cluster,
+        is_persistent=walk is not None,
+    )

@@ -23,6 +23,7 @@ PREFIXES = {"pred": "%p", "b16": "%h", "b32": "%r", "b64": "%d"}
 class Address(NamedTuple):
     base: str
     offset: int = 0
+    coordinates: tuple[Number, ...] = ()  # of a box, if the base is a tensor map
 
 
 Operand = Number | Address | tuple[Number, ...]  # a plain tuple is a vector

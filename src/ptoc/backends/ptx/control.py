@@ -5,31 +5,56 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ptoc.backends.ptx.code import Code, Register, register_class
-from ptoc.backends.ptx.indices import narrow, widen
-from ptoc.backends.ptx.registers import Tile
+from ptoc.backends.ptx.indices import field, less, narrow, thread_id, widen
+from ptoc.backends.ptx.registers import Tile, pack, unpack
 from ptoc.ir import Block, Op, Value
 from ptoc.ir.facts import facts, fits
-from ptoc.isa.dtypes import i32
+from ptoc.isa.dtypes import boolean, i32
+from ptoc.targets import PRODUCER_REGISTERS, PRODUCER_THREADS, WARP_SIZE, registers_for_each
 
 EmitBlock = Callable[[Block, Sequence[Tile]], list[Tile]]  # given its arguments, returns what it yields
 
 
-def _fresh(code: Code, values: Sequence[Value]) -> list[Tile]:
-    return [[code.register(register_class(x.dtype)) for _ in x.layout.offsets(x.shape)] for x in values]
+UNDEFINED = ""  # in place of a register that need not be copied
 
 
-def _assign(code: Code, values: Sequence[Value], targets: Sequence[Tile], sources: Sequence[Tile]) -> None:
-    """All at once, so that values may trade places."""
-    moves = [
-        (register_class(value.dtype), target, source)
-        for value, tile, new in zip(values, targets, sources)
-        for target, source in zip(tile, new)
-        if target != source
-    ]
-    changed = {target for _, target, _ in moves}
-    saved = {source: code.placed(f"mov.{kind}", kind, source) for kind, _, source in moves if source in changed}
-    for kind, target, source in moves:
-        code.emit(f"mov.{kind}", target, saved.get(source, source))
+class _Variables:
+    """The registers in which paths that join leave their values. Narrow elements stay packed in words."""
+
+    def __init__(self, code: Code, values: Sequence[Value]) -> None:
+        self.code = code
+        self.forms: list[tuple[int, int, str]] = []  # the bits of an element, elements to a register, and its class
+        self.tiles: list[Tile] = []
+        for value in values:
+            count, each = len(value.layout.offsets(value.shape)), max(32 // value.dtype.bits, 1)
+            each = each if count % each == 0 and value.dtype is not boolean else 1
+            kind = "b32" if each > 1 else register_class(value.dtype)
+            self.forms.append((value.dtype.bits, each, kind))
+            self.tiles.append([code.register(kind) for _ in range(count // each)])
+
+    @property
+    def registers(self) -> list[Register]:
+        return [register for tile in self.tiles for register in tile]
+
+    def read(self) -> list[Tile]:
+        return [
+            [element for word in words for element in unpack(self.code, word, bits * each, bits)]
+            for (bits, each, _), words in zip(self.forms, self.tiles)
+        ]
+
+    def assign(self, sources: Sequence[Tile]) -> None:
+        """All at once, so that values may trade places."""
+        code = self.code
+        moves = [
+            (kind, target, pack(code, tile[at * each : (at + 1) * each], bits))
+            for (bits, each, kind), targets, tile in zip(self.forms, self.tiles, sources)
+            for at, target in enumerate(targets)
+        ]
+        moves = [(kind, target, source) for kind, target, source in moves if source not in (target, UNDEFINED)]
+        changed = {target for _, target, _ in moves}
+        saved = {source: code.placed(f"mov.{kind}", kind, source) for kind, _, source in moves if source in changed}
+        for kind, target, source in moves:
+            code.emit(f"mov.{kind}", target, saved.get(source, source))
 
 
 def loop(code: Code, op: Op, operands: Sequence[Tile], emit_block: EmitBlock) -> list[Tile]:
@@ -37,20 +62,20 @@ def loop(code: Code, op: Op, operands: Sequence[Tile], emit_block: EmitBlock) ->
     is_narrow = is_counted and fits(op.operands[0], i32.limits)
     bits = 32 if is_narrow else 64
     trips = (narrow(code, operands[0][0]) if is_narrow else operands[0][0]) if is_counted else ""
-    counter, carried = code.register(f"b{bits}"), _fresh(code, op.results)
-    registers: list[Register] = [counter, *(register for tile in carried for register in tile)]
+    counter, carried = code.register(f"b{bits}"), _Variables(code, op.results)
+    registers = [counter, *carried.registers]
     head, end = code.label("loop"), code.label("done")
     with code.scope(repeats=True) as turn:
         code.belong_here(registers)
-        yields = emit_block(body, [[widen(code, counter) if is_narrow else counter], *carried])
+        yields = emit_block(body, [[widen(code, counter) if is_narrow else counter], *carried.read()])
         code.location = op.location
         again = None if is_counted else code.placed("mov.pred", "pred", yields.pop(0)[0])
-        _assign(code, op.results, carried, yields)
+        carried.assign(yields)
         code.emit(f"add.s{bits}", counter, counter, 1)
         code.emit("bra.uni", None, head, guard=again or code.placed(f"setp.lt.s{bits}", "pred", counter, trips))
     code.belong_here(registers)
     code.emit(f"mov.b{bits}", counter, 0)
-    _assign(code, op.results, carried, operands[is_counted:])
+    carried.assign(operands[is_counted:])
     if is_counted and facts(op.operands[0]).low < 1:
         code.emit("bra.uni", None, end, guard=code.pure(f"setp.lt.s{bits}", "pred", trips, 1))
     code.emit(f"{head}:")
@@ -58,14 +83,14 @@ def loop(code: Code, op: Op, operands: Sequence[Tile], emit_block: EmitBlock) ->
         code.emit(".pragma", None, '"nounroll"')  # a turn is a whole tile's work already
     code.instructions.extend(turn)
     code.emit(f"{end}:")
-    return carried
+    return carried.read()
 
 
 def branch(code: Code, op: Op, condition: Register, emit_block: EmitBlock) -> list[Tile]:
-    results, sides = _fresh(code, op.results), []
+    results, sides = _Variables(code, op.results), []
     for block in op.blocks:
         with code.scope() as side:
-            _assign(code, op.results, results, emit_block(block, ()))
+            results.assign(emit_block(block, ()))
         sides.append(side)
     code.location = op.location
     otherwise, end = code.label("else"), code.label("join")
@@ -75,4 +100,28 @@ def branch(code: Code, op: Op, condition: Register, emit_block: EmitBlock) -> li
     code.emit(f"{otherwise}:")
     code.instructions.extend(sides[1])
     code.emit(f"{end}:")
-    return results
+    return results.read()
+
+
+def roles(code: Code, op: Op, threads: int, emit_block: EmitBlock) -> list[Tile]:
+    """The producer's warpgroup comes last, so that the others keep the thread numbers that their layouts assume."""
+    producer, end = code.label("producer"), code.label("join")
+    # Chosen by the warp's number, the branch is one that ptxas can see to be uniform.
+    whole_groups = threads % PRODUCER_THREADS == 0
+    shift = (PRODUCER_THREADS if whole_groups else WARP_SIZE).bit_length() - 1
+    is_consumer = less(code, field(code, thread_id(code), shift), threads >> shift)
+    own = registers_for_each(threads, has_producer=True)
+    trades = whole_groups and registers_for_each(threads + PRODUCER_THREADS) < own
+    code.emit("bra.uni", None, producer, guard=f"!{is_consumer}")
+    with code.scope() as consumers:
+        code.emit("setmaxnreg.inc.sync.aligned.u32", None, own, guard=trades)
+        emit_block(op.blocks[0], ())
+        code.emit("bra.uni", None, end)
+    with code.scope() as fetching:
+        code.emit(f"{producer}:")
+        code.emit("setmaxnreg.dec.sync.aligned.u32", None, PRODUCER_REGISTERS, guard=trades)
+        code.emit("bra", None, end, guard=code.pure("setp.ne.s32", "pred", thread_id(code), threads))
+        emit_block(op.blocks[1], ())
+    code.instructions.extend([*consumers, *fetching])
+    code.emit(f"{end}:")
+    return []

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ptoc.backends.ptx import arithmetic, control, indices, products, reductions, shapes
-from ptoc.backends.ptx.code import Address, Code, Number, register_class
-from ptoc.backends.ptx.memory import local, matrices, shared
+from ptoc.backends.ptx.buffers import Buffers
+from ptoc.backends.ptx.code import Address, Code, register_class
 from ptoc.backends.ptx.memory.arrays import GlobalTile
 from ptoc.backends.ptx.memory.shared import Buffer
 from ptoc.backends.ptx.printer import identifier
-from ptoc.backends.ptx.registers import Tile, broadcast, by_offset
+from ptoc.backends.ptx.registers import Tile, broadcast
+from ptoc.backends.ptx.wgmma import wgmma
 from ptoc.compiled import Parameter
-from ptoc.errors import InternalError
 from ptoc.ir import Block, Function, Op, Value
 from ptoc.ir.effects import Aliases
 from ptoc.ir.facts import fits
@@ -25,14 +25,14 @@ from ptoc.targets import Target
 
 
 class Emitter:
-    def __init__(self, function: Function, target: Target) -> None:
-        self.function, self.target = function, target
+    def __init__(self, function: Function, target: Target, threads: int) -> None:
+        self.function, self.threads = function, threads
         self.code = Code()
         self.aliases = Aliases(function)
         self.readers = Counter(value for op in function.body.ops for value in op.uses())
         self.parameters: list[Parameter] = []
         self.tiles: dict[Value, Tile] = {}
-        self.buffers: dict[Value, Buffer] = {}
+        self.buffers = Buffers(self.code, function, self.tiles, target, threads)
         self.owned: set[Value] = set()  # tiles of the current block whose registers no other value names
 
     def block(self, block: Block, arguments: Sequence[Tile] = ()) -> list[Tile]:
@@ -52,6 +52,8 @@ class Emitter:
         operands = [self.tiles[value] for value in op.operands]
         if op.name in LOOPS:
             return control.loop(self.code, op, operands, self.block)
+        if op.name == "roles":
+            return control.roles(self.code, op, self.threads, self.block)
         return control.branch(self.code, op, operands[0][0], self.block)
 
     def operation(self, op: Op) -> Tile | None:
@@ -76,13 +78,15 @@ class Emitter:
                 return [indices.widen(code, code.pure("mov.u32", "b32", special))]
             case "fold":
                 return reductions.fold(code, op, [tiles[value] for value in op.operands])
-            case "dot":
+            case "undefined":
+                return [control.UNDEFINED] * len(op.result.layout.offsets(op.result.shape))
+            case "dot" | "wgmma":
                 return self.product(op)
             case "load" | "store" | "atomic" | "copy":
                 return self.access(op)
             case "view":
                 return None
-        return self.on_buffers(op)
+        return getattr(self.buffers, f"on_{name}")(op)
 
     def is_last_reader(self, value: Value) -> bool:
         return value in self.owned and self.readers[value] == 1
@@ -98,14 +102,16 @@ class Emitter:
         return [register if passed is dtype else indices.widen(code, register)]
 
     def product(self, dot: Op) -> Tile:
-        a, b = (self.buffers[x] if x.is_shared else self.tiles[x] for x in dot.operands[:2])
+        a, b = (self.buffers.shared[x] if x.is_shared else self.tiles[x] for x in dot.operands[:2])
         c = self.tiles[dot.operands[2]]
         if uses_tensor_cores(dot):
+            in_place, form = self.is_last_reader(dot.operands[2]), "mma.sync" if dot.name == "dot" else dot.name
             self.owned.add(dot.result)
-            self.function.note(
-                "products", f"{dot.operands[0].dtype} operands use tensor cores (mma.sync)", dot.location
-            )
-            return products.mma(self.code, dot, a, b, c, in_place=self.is_last_reader(dot.operands[2]))
+            self.function.note("products", f"{dot.operands[0].dtype} operands use tensor cores ({form})", dot.location)
+            if dot.name == "dot":
+                return products.mma(self.code, dot, a, b, c, in_place)
+            assert isinstance(b, Buffer)
+            return wgmma(self.code, dot, a, b, c, self.tiles[dot.operands[3]][0], in_place)
         assert isinstance(a, Buffer) and isinstance(b, Buffer)
         self.function.note("products", f"{dot.operands[0].dtype} has no tensor cores: multiply-adds", dot.location)
         return products.multiply_add(self.code, dot, a, b, c)
@@ -128,66 +134,5 @@ class Emitter:
             case "store":
                 tile.store()
             case _:
-                tile.copy(self.buffers[op.operands[-1]])
+                tile.copy(self.buffers.shared[op.operands[-1]])
         return None
-
-    def on_buffers(self, op: Op) -> Tile | None:
-        code, first = self.code, op.operands[0] if op.operands else None
-        match op.name:
-            case "alloc":
-                self.buffers[op.result] = Buffer(op.result, op.attrs["offset"])
-            case "ring":
-                cursor: Number = code.register("b32") if op.result.shape[0] > 1 else 0
-                code.emit("mov.b32", str(cursor), 0, guard=cursor != 0)
-                self.buffers[op.result] = Buffer(op.result, op.attrs["offset"], cursor)
-            case "slot" if first:
-                ring = self.buffers[first]
-                self.buffers[op.result] = Buffer(
-                    op.result, ring.start + op.attrs["offset"], self.ahead(ring, op.attrs["ahead"])
-                )
-            case "rotate" if first:
-                code.emit("mov.b32", str(self.buffers[first].slot), self.ahead(self.buffers[first], 1))
-            case "window" if first:
-                self.buffers[op.result] = self.buffers[first]._replace(value=op.result)
-            case "write" if first and first.is_shared:
-                write = matrices.write if self.target.capability >= 90 else shared.write
-                write(
-                    code,
-                    self.buffers[first],
-                    op.operands[1].layout,
-                    by_offset(op.operands[1], self.tiles[op.operands[1]]),
-                )
-            case "write" if first:
-                local.write(code, first, self.tiles[op.operands[1]])
-            case "read" if first and first.is_shared:
-                offsets = op.result.layout.offsets(op.result.shape)
-                held = matrices.read(code, self.buffers[first], op.result.layout, offsets)
-                return [held[offset] for offset in offsets]
-            case "read" if first:
-                return local.read(code, first)
-            case "take" if first:
-                return shared.take(code, op, self.buffers[first], self.tiles[op.operands[1]])
-            case "commit":
-                code.emit("cp.async.commit_group")
-            case "wait":
-                code.emit("cp.async.wait_group", None, op.attrs["pending"])
-            case "barrier":
-                code.emit(
-                    *(
-                        ("bar.sync", None, 0)
-                        if op.attrs["scope"] == "block"
-                        else ("bar.warp.sync", None, reductions.ALL_LANES)
-                    )
-                )
-            case _:
-                raise InternalError(f"{op.location}: no instruction for {op.name}")
-        return None
-
-    def ahead(self, ring: Buffer, slots: int) -> Number:
-        """The byte offset of the slot that lies some way ahead of the ring's cursor."""
-        code, (depth, stage) = self.code, ring.value.shape
-        if depth == 1:
-            return 0
-        moved = code.placed("add.s32", "b32", ring.slot, slots * stage)
-        # Below the ring's end the subtraction wraps to a huge number, and the minimum ignores it.
-        return code.pure("min.u32", "b32", moved, code.pure("sub.s32", "b32", moved, depth * stage)) if slots else moved

@@ -31,6 +31,8 @@ def _quoted(text: str) -> str:
 def _operand(operand: Operand) -> str:
     if type(operand) is str:
         return operand
+    if isinstance(operand, Address) and operand.coordinates:
+        return f"[{operand.base}, {_operand(operand.coordinates)}]"
     if isinstance(operand, Address):
         return f"[{operand.base}+{operand.offset}]" if operand.offset else f"[{operand.base}]"
     if isinstance(operand, tuple):

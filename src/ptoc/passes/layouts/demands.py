@@ -26,8 +26,10 @@ class Placement(NamedTuple):
 
 
 class Demands:
-    def __init__(self, function: Function, homes: Homes) -> None:
+    def __init__(self, function: Function, homes: Homes, sendable: set[Op]) -> None:
         self.homes = homes
+        self.sendable = sendable
+        self.sent: set[Op] = set()
         self.wanted: dict[Value, dict[Layout | None, None]] = defaultdict(dict)  # ordered sets
         self.placements: dict[Op, list[Placement]] = {}
         self.carried: dict[Value, Layout] = {}
@@ -118,6 +120,10 @@ class Demands:
         home = self.homes.get(tile)
         if home is None or tile.shape != store.attrs["shape"]:
             return best
+        axes = (memory.fastest_axis(layout, tile.shape) for layout in (home.layout, best))
+        if store in self.sendable and home.is_fixed and len(set(axes)) == 1:
+            self.sent.add(store)
+            return home.layout
         is_small = tile.type.size <= WARP_SIZE * self.homes.warps
         return (
             home.layout if is_small or memory.is_as_coalesced(home.layout, best, tile.shape, tile.dtype.bytes) else best
@@ -131,6 +137,11 @@ class Demands:
         legs = list(enumerate(dot.operands[:2]))
         strides = {leg: stride for leg, x in legs if (stride := self.depth_stride(x, leg, result))}
         usual = products.WORD_BYTES // dot.operands[0].dtype.bytes
+        if dot in self.homes.for_wgmma:  # which takes only its left operand from registers
+            operands[0] = (
+                products.mma_operand(result, legs[0][1].shape, 0, usual) if strides.get(0) == usual else SHARED
+            )
+            return Placement(result, operands)
         stride = next(iter(strides.values()), usual)
         for leg, x in legs:
             layout = products.mma_operand(result, x.shape, leg, stride)

@@ -24,6 +24,7 @@ class Homes:
         self.options = options
         self.warps = warps
         self.homes: dict[Value, Home | None] = {}
+        self.for_wgmma: set[Op] = set()
         self.whole_rows = _chains_products(function)
         self.visit(function.body)
         if any(op.name in LOOPS for op in function.body.walk()):
@@ -87,10 +88,15 @@ class Homes:
 
     def product_layout(self, dot: Op) -> Layout:
         a, b, c = dot.operands
-        if products.uses_tensor_cores(dot):
-            return products.mma_result(c.shape, self.warps, self.whole_rows)
         majors = memory.fastest_axis(self.layout(a), a.shape), memory.fastest_axis(self.layout(b), b.shape)
-        return products.scalar_result(c.shape, c.dtype.bytes, self.warps, majors)
+        if not products.uses_tensor_cores(dot):
+            return products.scalar_result(c.shape, c.dtype.bytes, self.warps, majors)
+        can_read = a.dtype.bits == 16 or majors == (len(a.shape) - 1, len(a.shape) - 2)  # wgmma transposes no other
+        if can_read and self.options.uses("wgmma") and (layout := products.wgmma_result(c.shape, self.warps)):
+            self.for_wgmma.add(dot)
+            return layout
+        self.for_wgmma.discard(dot)
+        return products.mma_result(c.shape, self.warps, self.whole_rows)
 
 
 def _chains_products(function: Function) -> bool:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from math import gcd
+from math import gcd, prod
 
 from ptoc.ir import Op, Shape
 from ptoc.ir.layout import LANE_DIGITS, Digit, Layout
 from ptoc.isa.dtypes import bf16, e4m3, e5m2, f16, i8, tf32, u8
 from ptoc.passes.layouts.memory import spread
-from ptoc.targets import VECTOR_BYTES
+from ptoc.targets import VECTOR_BYTES, WARPGROUP
 
 MMA_ROWS, MMA_COLUMNS = 16, 8
+WGMMA_ROWS = 64
 WORD_BYTES = 4
 
 
@@ -33,6 +34,29 @@ def mma_result(shape: Shape, warps: int, whole_rows: bool) -> Layout:
             free[axis] *= digit.radix
             share[axis] /= digit.radix
     return Layout(tuple(digits)).projected(shape)
+
+
+def wgmma_result(shape: Shape, warps: int) -> Layout | None:
+    """Warpgroups take 64 rows at a time, and only when those run out, an equal run of columns each."""
+    m, n = len(shape) - 2, len(shape) - 1
+    digits = list(mma_result(shape, 1, True).digits)
+    rows, columns, by_columns = MMA_ROWS, shape[n], list[int]()
+    for position, digit in enumerate(Layout.replicated(warps).warps, LANE_DIGITS):
+        if shape[m] % (rows * digit.radix) == 0:
+            digits.append(Digit(m, rows, digit.radix))
+            rows *= digit.radix
+        elif rows >= WGMMA_ROWS and columns % (MMA_COLUMNS * digit.radix) == 0:
+            digits.append(digit)
+            by_columns.append(position)
+            columns //= digit.radix
+        else:
+            return None
+    if warps % WARPGROUP or columns % MMA_COLUMNS or prod(shape[:m]) > 1:
+        return None
+    for position in by_columns:
+        digits[position] = Digit(n, columns, digits[position].radix)
+        columns *= digits[position].radix
+    return Layout(tuple(digits))
 
 
 def mma_operand(result: Layout, shape: Shape, leg: int, depth_stride: int) -> Layout:

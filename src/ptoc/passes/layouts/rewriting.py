@@ -60,7 +60,8 @@ class LayoutRewriter(Rewriter):
     def place(self, op: Op, placement: Placement) -> Sequence[Value]:
         operands = [self.get(value, layout) for value, layout in zip(op.operands, placement.operands)]
         if op.name == "store":
-            return self.b.emit(op.name, operands, (), op.attrs | {"layout": placement.layout})
+            attrs = op.attrs | {"layout": placement.layout, "is_sent": op in self.demands.sent}
+            return self.b.emit(op.name, operands, (), attrs)
         result = op.result
         if op.name in ("reduce", "accumulate"):
             return [self.sum(op, operands)]

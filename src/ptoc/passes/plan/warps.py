@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ptoc.ir import Function
 from ptoc.options import Options
-from ptoc.passes.layouts.products import uses_tensor_cores
-from ptoc.targets import WARP_SIZE
+from ptoc.passes.layouts.products import WGMMA_ROWS, uses_tensor_cores
+from ptoc.targets import WARP_SIZE, WARPGROUP
 
 TENSOR_ACCUMULATORS = 128  # for each thread: a 64 x 64 tile for each warp
 SCALAR_ACCUMULATORS = 64
@@ -25,7 +25,8 @@ def choose_warps(function: Function, options: Options) -> int:
     blocks = [function.body, *(block for op in ops for block in op.blocks)]
     held = max(sum(sorted(op.result.type.size for op in block.ops if op.name == "dot")[-2:]) for block in blocks)
     each = TENSOR_ACCUMULATORS if all(map(uses_tensor_cores, products.values())) else SCALAR_ACCUMULATORS
-    return _warps_for(held, each, 4, 8)
+    has_rows_for_two = options.uses("wgmma") and all(shape[-2] % (2 * WGMMA_ROWS) == 0 for shape in products)
+    return _warps_for(held, each, WARPGROUP * (1 + has_rows_for_two), 2 * WARPGROUP)
 
 
 def _warps_for(elements: int, each: int, fewest: int, most: int) -> int:

@@ -18,6 +18,11 @@ from ptoc.passes.sync.touches import Scope, Touch, must_meet, touches
 Touches = dict[Touch, Scope]  # each with the widest barrier that already stands between it and here
 
 
+# Asynchronous work must find its way clear when it begins, and is not behind us until it ends.
+_BEGINNINGS = ("copy", "claim", "wgmma", "send")
+_ENDS = ("wait", "settle", "drain")
+
+
 def place_barriers(function: Function) -> Function:
     """Works in place, once slots are coloured."""
     _Synchroniser(function).walk(function.body, {})
@@ -98,9 +103,8 @@ class _Synchroniser:
             return _Summary(barrier=Scope[op.attrs["scope"].upper()])
         if op.name in ("ring", "rotate"):
             return _Summary(rotations={op.result: None} if op.name == "ring" else {op.operands[0]: 1})
-        # A copy must find its way clear when it is issued, and is not behind us until its wait.
         made = dict.fromkeys(touches(op, self.aliases, self.read), Scope.THREAD)
-        return _Summary({} if op.name == "wait" else made, {} if op.name == "copy" else made) if made else None
+        return _Summary({} if op.name in _ENDS else made, {} if op.name in _BEGINNINGS else made) if made else None
 
     def branches(self, op: Op) -> _Summary:
         first, second = (self.walk(block, {}) for block in op.blocks)
@@ -117,6 +121,8 @@ class _Synchroniser:
         turn = self.walk(trial, {})
         for _ in range(2):
             earlier = {_earlier(touch, body.args[0], varying): scope for touch, scope in turn.left.items()}
+            if op.attrs.get("walks_grid"):  # its turns were blocks, which may not depend on each other
+                earlier = {touch: scope for touch, scope in earlier.items() if touch.buffer is not None}
             turn = self.walk(body, earlier)
         whole = _Summary(
             barrier=turn.barrier if op.name == "loop" else Scope.THREAD, rotations=dict.fromkeys(turn.rotations)

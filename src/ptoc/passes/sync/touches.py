@@ -56,9 +56,17 @@ def touches(op: Op, aliases: Aliases, read: set[Value]) -> Iterator[Touch]:
                 yield _shared(buffer, True, layout)
                 if any(aliases.may_overlap(array, written) for written in aliases.written):
                     yield Touch(False, None, None, array=array)
-        case "read" | "dot" | "take":
+        case "claim":  # it stands for the fetches that follow it
+            ring, slots = op.operands[0], op.attrs["offsets"]
+            yield from (Touch(True, None, None, ring, (op.attrs["ahead"], at)) for at in slots if not _is_handed(ring))
+        case "read" | "dot" | "take" | "wgmma" | "settle" | "send" | "drain":
             layout = op.result.layout if op.name == "read" else None
-            yield from (_shared(buffer, False, layout) for buffer in op.operands if buffer.is_shared)
+            yield from (_shared(x, False, layout) for x in op.operands if x.is_shared and not _is_handed(root(x)))
+
+
+def _is_handed(buffer: Value) -> bool:
+    """Whether mbarriers alone order a ring, between the warps that fill it and those that read it."""
+    return buffer.op is not None and buffer.op.attrs.get("is_handed", False)
 
 
 def _shared(buffer: Value, writes: bool, layout: Layout | None) -> Touch:
