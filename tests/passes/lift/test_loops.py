@@ -189,3 +189,21 @@ def test_a_peeled_turn_is_folded_back_only_if_it_is_the_same_turn(count, twist, 
     assert bool(loop.operands[1].made_by("dot")) == (twist is not None)
     head = {"another tile first": x[1], "another operation first": -x[0]}.get(twist, x[0])
     np.testing.assert_array_equal(sketch.values["out"], x[4] + (head + x[1:count].sum(0)) @ x[5])
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_flag_that_picks_the_first_product_leaves_the_loop(count, rng):
+    x = rng.integers(-3, 4, (6, 4, 4)).astype(np.float32)
+    sketch = Sketch(np.zeros((4, 4), np.float32))
+    b, tiles, end = sketch.b, sketch.array("x", x), sketch.scalar(count, 1, 6)
+    bias = b.const(2, f32, (4, 4))
+
+    def turn(at, started, total):
+        tile = b.reshape(b.load(tiles, [at, 0, 0], (1, 4, 4)), (4, 4))
+        (total,) = b.if_(b.map("ne", started, 0), lambda: [b.dot(tile, tile, total)], lambda: [b.dot(tile, tile, bias)])
+        return b.map("lt", b.add(at, 1), end), b.const(1), total
+
+    b.store(sketch.out, [0, 0], b.loop([b.const(0), b.const(np.nan, f32, (4, 4))], turn)[1])
+    (loop,) = sketch.run_lifted()
+    assert loop.operands[1].constant == 2 and "if" not in {op.name for op in loop.walk()}
+    np.testing.assert_array_equal(sketch.values["out"], 2 + (x @ x)[:count].sum(0))

@@ -29,6 +29,8 @@ class Inductions:
         if others := [x for x in integers if x not in self.steps]:
             before = self.replay(b.const(-1))
             self.prepared = [x for x in others if before(self.next[x]) is self.first[x]]
+        # A value that the first turn sets for good, such as the flag that tells that turn from the others.
+        self.settled = [x for x in others if x not in self.prepared and not self.varies(self.next[x])]
 
     def varies(self, value: Value) -> bool:
         return self.b.depths.get(value, 0) >= self.depth
@@ -53,11 +55,14 @@ class Inductions:
     @property
     def open(self) -> list[Value]:
         """What the loop still has to carry."""
-        return [x for x in self.arguments if not (x in self.steps or x in self.prepared or x in self.masks)]
+        closed = {*self.steps, *self.prepared, *self.settled, *self.masks}
+        return [x for x in self.arguments if x not in closed]
 
     def at(self, turn: Value) -> dict[Value, Value]:
         """The counter and each closed form as that turn begins."""
         values = self.stepped(turn)
+        for x in self.settled:
+            values[x] = self.b.select(self.b.map("eq", turn, 0), self.first[x], self.next[x])
         for x, turns in self.masks.items():
             values[x] = self.b.map("and", self.first[x], self.b.map("lt", turn, turns))
         if self.prepared:

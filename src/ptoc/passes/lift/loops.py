@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ptoc.ir import Block, Function, Op, Rewriter, Value
 from ptoc.ir.ops import LOOPS, carried_in
+from ptoc.ir.prover import at_most
 from ptoc.passes.lift.inductions import Inductions
-from ptoc.passes.lift.peeling import start_of_peeled_turn
+from ptoc.passes.lift.peeling import has_special_first_turn, start_of_peeled_turn
 from ptoc.passes.lift.replay import is_pure
 from ptoc.passes.lift.trips import count_trips
 from ptoc.passes.simplify import FoldingBuilder, FoldingRewriter
@@ -77,22 +78,37 @@ class _LoopCloser(FoldingRewriter):
         ]
 
     def close(self, loop: Op, operands: list[Value], guard: Value | None = None) -> Sequence[Value]:
-        b = self.b
         self.copy(loop, operands)
-        draft = b.block.ops.pop()
+        return self.rebuild(self.b.block.ops.pop(), guard)
+
+    def rebuild(self, draft: Op, guard: Value | None = None, may_peel: bool = True) -> Sequence[Value]:
+        b = self.b
         inductions = Inductions(b, draft)
-        trips = operands[0] if loop.name == "for" else count_trips(b, draft.blocks[0].yields[0], inductions, guard)
+        again = draft.blocks[0].yields[:1]
+        trips = draft.operands[0] if draft.name == "for" else count_trips(b, again[0], inductions, guard)
+        first = [inductions.first[x] for x in inductions.open]
+        results: Sequence[Value]
         if trips is None:
             turns, *results = self.uncounted(draft, inductions, guard)
         else:
             turns = b.map("max", trips, 0)
-            if (start := start_of_peeled_turn(draft, inductions)) is not None:
-                self.function.note("lift", "the step written ahead of this loop became its first turn", loop.location)
+            if may_peel and at_most(1, trips) and has_special_first_turn(draft, inductions):
+                results = self.peeled(draft, inductions, trips, first)
+            elif (start := start_of_peeled_turn(draft, inductions)) is not None:
+                self.function.note("lift", "the first step of this loop became a turn like the others", draft.location)
                 results = self.counted(draft, inductions, b.add(turns, 1), start, first_turn=-1)
             else:
-                results = self.counted(draft, inductions, trips, [inductions.first[x] for x in inductions.open])
+                results = self.counted(draft, inductions, trips, first)
         exits = inductions.at(turns) | dict(zip(inductions.open, results))
         return [exits[x] for x in inductions.arguments]
+
+    def peeled(self, draft: Op, inductions: Inductions, trips: Value, first: list[Value]) -> Sequence[Value]:
+        """Writes the first turn out, which settles its branches, so that it can be taken back in like any other."""
+        b = self.b
+        start, rest = self.turn(draft, inductions, b.const(0), first), b.sub(trips, 1)
+        results = self.counted(draft, inductions, rest, start, first_turn=1)
+        is_loop = rest.constant is None or rest.constant > 1
+        return self.rebuild(b.block.ops.pop(), may_peel=False) if is_loop else results
 
     def turn(self, draft: Op, inductions: Inductions, number: Value, carried: Sequence[Value]) -> list[Value]:
         """Builds one turn from the draft, and returns the next carried values."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ptoc.ir import Block, Op, Value
-from ptoc.ir.ops import Effect, effect
+from ptoc.ir.ops import LOOPS, Effect, effect
 from ptoc.passes.lift.inductions import Inductions
 from ptoc.passes.lift.replay import Replay
 
@@ -26,6 +26,18 @@ def start_of_peeled_turn(loop: Op, inductions: Inductions) -> list[Value] | None
     start = {x: start.get(x, inductions.first[x]) for x in carried}
     turn = Replay(b, inductions.varies, inductions.at(b.const(-1)) | start, _loads_since_last_write(b.block))
     return list(start.values()) if all(turn(inductions.next[x]) is inductions.first[x] for x in carried) else None
+
+
+def has_special_first_turn(loop: Op, inductions: Inductions) -> bool:
+    """Whether an innermost loop branches to one product on its first turn, and to another on those that follow."""
+    b, inner = inductions.b, list(loop.blocks[0].walk())
+    branches = [op for op in loop.blocks[0].ops if op.name == "if" and any(x.name == "dot" for x in op.walk())]
+    if not branches or any(op.name in LOOPS for op in inner):
+        return False
+    first, second, third = (
+        Replay(b, inductions.varies, inductions.at(b.const(turn)))(branches[0].operands[0]) for turn in range(3)
+    )
+    return first is not None and first.constant is not None and first is not second and second is third
 
 
 def _unify(inductions: Inductions) -> dict[Value, Value]:
