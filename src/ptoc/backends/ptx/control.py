@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 from ptoc.backends.ptx.code import Code, Register, register_class
 from ptoc.backends.ptx.indices import field, less, narrow, thread_id, widen
 from ptoc.backends.ptx.registers import Tile, pack, unpack
 from ptoc.ir import Block, Op, Value
 from ptoc.ir.facts import facts, fits
+from ptoc.ir.ops import carried_in
 from ptoc.isa.dtypes import boolean, i32
 from ptoc.targets import PRODUCER_REGISTERS, PRODUCER_THREADS, WARP_SIZE, registers_for_each
-
-EmitBlock = Callable[[Block, Sequence[Tile]], list[Tile]]  # given its arguments, returns what it yields
-
 
 UNDEFINED = ""  # in place of a register that need not be copied
 
 
-class _Variables:
-    """The registers in which paths that join leave their values. Narrow elements stay packed in words."""
+class Walker(Protocol):
+    code: Code
+    tiles: dict[Value, Tile]
 
-    def __init__(self, code: Code, values: Sequence[Value]) -> None:
+    def block(self, block: Block, arguments: Sequence[Tile] = ()) -> list[Tile]:
+        """Emits a block, and returns what it yields."""
+
+    def spare(self, value: Value, block: Block | None = None) -> Tile | None:
+        """A tile's registers, if its one reader, in this block or the current one, may overwrite them."""
+
+
+class _Variables:
+    """The registers in which paths that join leave their values. Narrow elements stay packed in words.
+
+    Spare registers are taken over rather than copied: ptxas does not always merge the two sides of a large copy.
+    """
+
+    def __init__(self, code: Code, values: Sequence[Value], spares: Sequence[Tile | None]) -> None:
         self.code = code
         self.forms: list[tuple[int, int, str]] = []  # the bits of an element, elements to a register, and its class
         self.tiles: list[Tile] = []
-        for value in values:
+        for value, spare in zip(values, spares):
             count, each = len(value.layout.offsets(value.shape)), max(32 // value.dtype.bits, 1)
             each = each if count % each == 0 and value.dtype is not boolean else 1
             kind = "b32" if each > 1 else register_class(value.dtype)
             self.forms.append((value.dtype.bits, each, kind))
-            self.tiles.append([code.register(kind) for _ in range(count // each)])
+            self.tiles.append(spare if spare and each == 1 else [code.register(kind) for _ in range(count // each)])
 
     @property
     def registers(self) -> list[Register]:
@@ -57,17 +70,18 @@ class _Variables:
             code.emit(f"mov.{kind}", target, saved.get(source, source))
 
 
-def loop(code: Code, op: Op, operands: Sequence[Tile], emit_block: EmitBlock) -> list[Tile]:
+def loop(walker: Walker, op: Op) -> list[Tile]:
+    code, operands = walker.code, [walker.tiles[value] for value in op.operands]
     body, is_counted = op.blocks[0], op.name == "for"
     is_narrow = is_counted and fits(op.operands[0], i32.limits)
     bits = 32 if is_narrow else 64
     trips = (narrow(code, operands[0][0]) if is_narrow else operands[0][0]) if is_counted else ""
-    counter, carried = code.register(f"b{bits}"), _Variables(code, op.results)
+    counter, carried = code.register(f"b{bits}"), _Variables(code, op.results, [*map(walker.spare, carried_in(op))])
     registers = [counter, *carried.registers]
     head, end = code.label("loop"), code.label("done")
     with code.scope(repeats=True) as turn:
         code.belong_here(registers)
-        yields = emit_block(body, [[widen(code, counter) if is_narrow else counter], *carried.read()])
+        yields = walker.block(body, [[widen(code, counter) if is_narrow else counter], *carried.read()])
         code.location = op.location
         again = None if is_counted else code.placed("mov.pred", "pred", yields.pop(0)[0])
         carried.assign(yields)
@@ -86,25 +100,29 @@ def loop(code: Code, op: Op, operands: Sequence[Tile], emit_block: EmitBlock) ->
     return carried.read()
 
 
-def branch(code: Code, op: Op, condition: Register, emit_block: EmitBlock) -> list[Tile]:
-    results, sides = _Variables(code, op.results), []
-    for block in op.blocks:
-        with code.scope() as side:
-            results.assign(emit_block(block, ()))
-        sides.append(side)
+def branch(walker: Walker, op: Op) -> list[Tile]:
+    code, (condition,), (then, other) = walker.code, walker.tiles[op.operands[0]], op.blocks
+    with code.scope() as first:
+        yields = walker.block(then)
+        results = _Variables(code, op.results, [walker.spare(value, then) for value in then.yields])
+        results.assign(yields)
+    with code.scope() as second:
+        results.assign(walker.block(other))
+    code.belong_here(results.registers)
     code.location = op.location
     otherwise, end = code.label("else"), code.label("join")
     code.emit("bra.uni", None, otherwise, guard=f"!{condition}")
-    code.instructions.extend(sides[0])
-    code.emit("bra.uni", None, end, guard=bool(sides[1]))
+    code.instructions.extend(first)
+    code.emit("bra.uni", None, end, guard=bool(second))
     code.emit(f"{otherwise}:")
-    code.instructions.extend(sides[1])
+    code.instructions.extend(second)
     code.emit(f"{end}:")
     return results.read()
 
 
-def roles(code: Code, op: Op, threads: int, emit_block: EmitBlock) -> list[Tile]:
+def roles(walker: Walker, op: Op, threads: int) -> list[Tile]:
     """The producer's warpgroup comes last, so that the others keep the thread numbers that their layouts assume."""
+    code = walker.code
     producer, end = code.label("producer"), code.label("join")
     # Chosen by the warp's number, the branch is one that ptxas can see to be uniform.
     whole_groups = threads % PRODUCER_THREADS == 0
@@ -115,13 +133,13 @@ def roles(code: Code, op: Op, threads: int, emit_block: EmitBlock) -> list[Tile]
     code.emit("bra.uni", None, producer, guard=f"!{is_consumer}")
     with code.scope() as consumers:
         code.emit("setmaxnreg.inc.sync.aligned.u32", None, own, guard=trades)
-        emit_block(op.blocks[0], ())
+        walker.block(op.blocks[0])
         code.emit("bra.uni", None, end)
     with code.scope() as fetching:
         code.emit(f"{producer}:")
         code.emit("setmaxnreg.dec.sync.aligned.u32", None, PRODUCER_REGISTERS, guard=trades)
         code.emit("bra", None, end, guard=code.pure("setp.ne.s32", "pred", thread_id(code), threads))
-        emit_block(op.blocks[1], ())
+        walker.block(op.blocks[1])
     code.instructions.extend([*consumers, *fetching])
     code.emit(f"{end}:")
     return []

@@ -33,28 +33,27 @@ class Emitter:
         self.parameters: list[Parameter] = []
         self.tiles: dict[Value, Tile] = {}
         self.buffers = Buffers(self.code, function, self.tiles, target, threads)
-        self.owned: set[Value] = set()  # tiles of the current block whose registers no other value names
+        self.current = function.body
+        self.owned: dict[Value, Block] = {}  # the tiles whose registers no other value names, and where they are made
 
     def block(self, block: Block, arguments: Sequence[Tile] = ()) -> list[Tile]:
-        outer, self.owned = self.owned, set(block.args)
+        outer, self.current = self.current, block
+        self.own(block.args[1:])
         self.tiles.update(zip(block.args, arguments))
         for op in block.ops:
             self.code.location = op.location
             if op.blocks:
                 self.tiles.update(zip(op.results, self.control(op)))
-                self.owned.update(op.results)
+                self.own(op.results)
             elif (tile := self.operation(op)) is not None:
                 self.tiles[op.result] = tile
-        self.owned = outer
+        self.current = outer
         return [self.tiles[value] for value in block.yields]
 
     def control(self, op: Op) -> list[Tile]:
-        operands = [self.tiles[value] for value in op.operands]
-        if op.name in LOOPS:
-            return control.loop(self.code, op, operands, self.block)
         if op.name == "roles":
-            return control.roles(self.code, op, self.threads, self.block)
-        return control.branch(self.code, op, operands[0][0], self.block)
+            return control.roles(self, op, self.threads)
+        return (control.loop if op.name in LOOPS else control.branch)(self, op)
 
     def operation(self, op: Op) -> Tile | None:
         code, tiles, name = self.code, self.tiles, op.name
@@ -62,8 +61,8 @@ class Emitter:
             layout, shape = op.result.layout, op.result.shape
             return arithmetic.elementwise(code, op, [broadcast(x, tiles[x], layout, shape) for x in op.operands])
         if name in shapes.REARRANGEMENTS:
-            if name == "reshape" and self.is_last_reader(op.operands[0]):
-                self.owned.add(op.result)
+            if name == "reshape" and self.spare(op.operands[0]):
+                self.own(op.results)
             return shapes.rearrange(code, op, [tiles[value] for value in op.operands])
         match name:
             case "const":
@@ -88,8 +87,12 @@ class Emitter:
                 return None
         return getattr(self.buffers, f"on_{name}")(op)
 
-    def is_last_reader(self, value: Value) -> bool:
-        return value in self.owned and self.readers[value] == 1
+    def own(self, values: Sequence[Value]) -> None:
+        self.owned.update(dict.fromkeys(values, self.current))
+
+    def spare(self, value: Value, block: Block | None = None) -> Tile | None:
+        is_spare = self.owned.get(value) is (block or self.current) and self.readers[value] == 1
+        return self.tiles[value] if is_spare else None
 
     def parameter(self, op: Op) -> Tile:
         code, source, dtype = self.code, op.attrs["source"], op.result.dtype
@@ -105,8 +108,8 @@ class Emitter:
         a, b = (self.buffers.shared[x] if x.is_shared else self.tiles[x] for x in dot.operands[:2])
         c = self.tiles[dot.operands[2]]
         if uses_tensor_cores(dot):
-            in_place, form = self.is_last_reader(dot.operands[2]), "mma.sync" if dot.name == "dot" else dot.name
-            self.owned.add(dot.result)
+            in_place, form = bool(self.spare(dot.operands[2])), "mma.sync" if dot.name == "dot" else dot.name
+            self.own(dot.results)
             self.function.note("products", f"{dot.operands[0].dtype} operands use tensor cores ({form})", dot.location)
             if dot.name == "dot":
                 return products.mma(self.code, dot, a, b, c, in_place)

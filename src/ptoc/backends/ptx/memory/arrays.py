@@ -42,6 +42,7 @@ class GlobalTile:
             self.width = edge_width(self.access, self.axis)
         self.gathers = {axis: self.spread(at) for axis, at in enumerate(self.access.origin) if at.shape}
         self.padded = indices.padded_axes(self.layout, self.shape)
+        self.moving = self.moving_axis()
         self.base = self.thread_base()
         self.bounds: dict[tuple[int, int], Guard] = {}
 
@@ -67,16 +68,28 @@ class GlobalTile:
 
     def thread_base(self) -> Register:
         address = self.scalar(self.view.pointer)
-        axes = [axis for axis in range(len(self.shape)) if axis not in self.gathers]
-        for axis in axes:
-            address = self.step(address, indices.coordinate(self.code, self.layout, axis), True, axis)
-        # The origins that change most often come last, so that loops repeat little.
-        for axis in sorted(axes, key=lambda a: self.code.depths[self.scalar(self.access.origin[a])]):
-            address = self.step_by(address, self.scalar(self.access.origin[axis]), self.access.origin[axis], axis)
+        for axis in sorted(range(len(self.shape)), key=self.depth):
+            if axis not in self.gathers and axis != self.moving:
+                address = self.step(address, indices.coordinate(self.code, self.layout, axis), True, axis)
+                address = self.step_by(address, self.scalar(self.access.origin[axis]), self.access.origin[axis], axis)
         return address
 
+    def depth(self, axis: int) -> int:
+        """That of the scope in which the origin changes."""
+        return self.code.depths[self.scalar(self.access.origin[axis])]
+
+    def moving_axis(self) -> int | None:
+        """The axis along which a loop moves the tile. Added last, it costs the loop one instruction for each row."""
+        axes = [axis for axis in range(len(self.shape)) if axis not in self.gathers]
+        axis = max(axes, key=self.depth, default=None)
+        if axis is None or not self.code.loops or self.depth(axis) < self.code.loops[-1]:
+            return None
+        return (
+            axis if fits(self.access.origin[axis], (i32.limits[0], i32.limits[1] - self.layout.reach(axis))) else None
+        )
+
     def address(self, position: int) -> Address:
-        address, immediate = self.base, 0
+        code, address, immediate = self.code, self.base, 0
         for axis, (offset, stride) in enumerate(zip(self.offsets[position], self.view.strides)):
             if axis in self.gathers:
                 address = self.step_by(address, self.gathers[axis][position], self.access.origin[axis], axis)
@@ -84,6 +97,10 @@ class GlobalTile:
                 immediate += offset * stride.constant
             else:
                 address = self.step(address, offset, True, axis)
+        if self.moving is not None:
+            origin = narrow(code, self.scalar(self.access.origin[self.moving]))
+            index = indices.add(code, origin, indices.coordinate(code, self.layout, self.moving))
+            address = self.step(address, index, True, self.moving)
         return Address(address, immediate)
 
     def ahead(self, limit: Value | None, axis: int) -> Register:
@@ -123,7 +140,7 @@ class GlobalTile:
         """Each run of registers that one instruction moves, with its address and whether to access it."""
         code, masks = self.code, self.spread(self.access.mask)
         checked = [axis for axis, known in enumerate(self.inside) if not known]
-        checked.sort(key=lambda axis: code.depths[self.scalar(self.access.origin[axis])])
+        checked.sort(key=self.depth)
         for positions in runs(self.layout, self.shape, self.axis, self.width) if self.shape else [[0]]:
             first = positions[0]
             guard = indices.is_element(code, self.layout, self.shape, self.padded, self.offsets[first])
