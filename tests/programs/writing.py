@@ -29,9 +29,8 @@ def bundle(name, dtype, dims=(), tiles="", ior=None, datr=None, mask="1111", fpa
         lines.append("B.FPATR " + ", ".join(map(str, [*(fpatr or ()), *[0] * 10][:10])))
     for index, size in enumerate(dims):
         if size is not None:
-            lines.append(
-                f"B.DIM {size}, 0, ->lb{index}" if isinstance(size, str) else f"B.DIM zero, {size}, ->lb{index}"
-            )
+            is_register = any(map(str.isalpha, str(size)))
+            lines.append(f"B.DIM {size}, 0, ->lb{index}" if is_register else f"B.DIM zero, {size}, ->lb{index}")
     operands = [operand.partition("@")[::2] for operand in tiles.split()]
     local = [index for index, (operand, _) in enumerate(operands) if not operand.removeprefix("->").startswith("S")]
     for index, (operand, modifier) in enumerate(operands):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from programs.running import as_ir, in_emulator, in_oracle, lowered
 from programs.writing import RETURN, bundle, kernel, per_pe, scalars
 
@@ -144,19 +145,9 @@ def test_the_ir_grows_linearly_with_branches_that_overlap():
 
 
 def nest(depth):
-    """Each loop runs once, unless the argument says twice for the innermost. The counters live on the stack."""
-    opening = (f"{scalars(f'sdi zero, [sp, {-8 * n}]')}\nL{n}:" for n in range(1, depth + 1))
-    closing = (
-        scalars(
-            f"ldi [sp, {-8 * n}], ->t",
-            f"addi t#1, {1 if n == depth else 2}, ->t",
-            f"sdi t#1, [sp, {-8 * n}]",
-            "addi s0, 1, ->s0",
-            "setc.lt t#1, a1",
-            start=f"COND, L{n}",
-        )
-        for n in range(depth, 0, -1)
-    )
+    """All the loops count in one register, and each but the innermost then finds that it is done."""
+    opening = (f"L{n}:\nC.BSTART.STD" for n in range(depth))
+    closing = (scalars("addi s0, 1, ->s0", "setc.lt s0, a1", start=f"COND, L{n}") for n in reversed(range(depth)))
     return kernel("turns: out i64[1], limit: i64", *opening, *closing, scalars("sdi s0, [a0, 0]"))
 
 
@@ -215,8 +206,6 @@ def test_a_tile_may_be_read_in_every_turn_but_the_first(run):
 
 
 def test_the_matmul_loop_is_two_loads_and_a_product(kernels):
-    from ml_dtypes import bfloat16
-
     a = np.zeros((128, 128), bfloat16)
     function = lowered(ptoc.load(kernels / "matmul.pto"), np.zeros((128, 128), np.float32), a, a)
     [loop] = [op for op in function.body.walk() if op.name == "loop"]

@@ -129,7 +129,9 @@ def read_statements(text: str, file: str) -> tuple[list[Statement], list[Pragma]
 
 
 def suggest(written: str, choices: Iterable[str]) -> str:
-    """For a message: the choice that was probably meant, if there is one."""
+    """For a message: the choices that were probably meant, if there are any."""
     by_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(written.lower()[:64], by_case, 1)
-    return f"; did you mean {by_case[close[0]]}?" if close else ""
+    close = difflib.get_close_matches(written := written.lower()[:64], by_case)
+    likeness = {choice: difflib.SequenceMatcher(None, choice, written).ratio() for choice in close}
+    best = sorted(by_case[choice] for choice in close if likeness[choice] == likeness[close[0]])
+    return f"; did you mean {' or '.join(best)}?" if best else ""
