@@ -19,10 +19,9 @@ import numpy as np
 
 import ptoc
 import ptoc.lang as pt
-from ptoc.runtime import cuda
 
 SIZE = 4096
-CARD = {"name": b"H100", "major": 9, "minor": 0, "sharedMemPerBlockOptin": 227 << 10}
+CARD = {"name": b"A100", "major": 8, "minor": 0, "sharedMemPerBlockOptin": 163 << 10}
 
 
 @ptoc.kernel(signature="c: out f16[M, N], a: f16[M, K], b: f16[K, N]", grid="cdiv(M, 128), cdiv(N, 128)")
@@ -40,10 +39,9 @@ def leave_out_the_driver():
     driver.launchKernel, driver.ctxGetCurrent, driver.funcSetAttribute = "".format, int, "".format
     runtime.getDevice = runtime.setDevice = int
     runtime.getDeviceCount = lambda: 1
-    runtime.getDeviceProperties = lambda _: CARD | {"multiProcessorCount": 132, "l2CacheSize": 50 << 20}
+    runtime.getDeviceProperties = lambda _: CARD | {"multiProcessorCount": 108, "l2CacheSize": 40 << 20}
     cupy.cuda.get_current_stream = {0: SimpleNamespace(ptr=0)}.get
     cupy.cuda.Module = mock.Mock()
-    cuda.Device.encode_tensor_map = lambda *_: bytes(128)
 
 
 def array_at(address, rows=SIZE):
@@ -57,7 +55,7 @@ def read_attributes(c, a, b):
             b.data.ptr, b.shape, b.strides, b.dtype)  # fmt: skip
 
 
-def microseconds(statements, names, calls=500, rounds=60):
+def microseconds(statements, names, calls=200, rounds=60):
     """The least over many short rounds, with the statements taking turns."""
     timers = [timeit.Timer(statement, globals=names) for statement in statements]
     samples = [[timer.timeit(calls) / calls * 1e6 for timer in timers] for _ in range(rounds)]
@@ -78,6 +76,7 @@ def main():
     wide = cupy.ndarray((SIZE, SIZE), np.float32, array_at(4 << 32, 2 * SIZE).data)
     names = {**globals(), **locals(), "a16": a.view(pt.bf16.host), "b16": b.view(pt.bf16.host)}
     names["moving"] = cycle([array_at((5 + number) << 32) for number in range(10_000)])
+    names["growing"] = cycle([(array_at(1 << 32, rows), array_at(2 << 32, rows)) for rows in range(1, 20_000, 2)])
     cases = {
         "reading the arrays' pointers, shapes, strides and types": "read_attributes(c, a, b)",
         "a Python kernel": "matmul(c, a, b)",
@@ -85,6 +84,7 @@ def main():
         "a PTO kernel": "assembly(wide, a16, b16)",
         "ops.matmul with out=": "ptoc.ops.matmul(a, b, out=c)",
         "a Python kernel, with an array at a new address": "matmul[32, 32, 1](next(moving), a, b)",
+        "a Python kernel, with a new size": "matmul[32, 32, 1](*next(growing), b)",
     }
     times = microseconds(cases.values(), names)
     print("| Warm launch of three CuPy arrays | Microseconds | Times the reading |\n|---|--:|--:|")

@@ -84,6 +84,12 @@ class FakeDriver:
         seen = np.ndarray(array.shape, array.dtype, block, array.data.ptr - block.ctypes.data, array.strides)
         return seen.copy() if copy else seen
 
+    def add_tensor_map(self, address, dims, strides, box, swizzle, element_type):
+        fields = (tuple(map(int, each)) for each in (dims, strides, box))
+        swizzle_bytes = (0, 32, 64, 128)[swizzle]
+        self.tensor_maps.append(emulator.TensorMap(self._pointer(address), *fields, swizzle_bytes, element_type))
+        return len(self.tensor_maps) - 1
+
     @property
     def _is_timing(self):
         return any(event is not None for event in self.events[-2:])
@@ -170,12 +176,10 @@ class FakeDriver:
         assert all(type(each) is bindings.cuuint64_t for each in (*dims, *strides))
         assert all(type(each) is bindings.cuuint32_t for each in (*box, *steps))
         assert len(dims) == len(box) == rank and list(map(int, steps)) == [1] * rank and interleave == fill == 0
-        fields = (tuple(map(int, each)) for each in (dims, strides[: rank - 1], box))
         element_type = kind.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")
-        swizzle_bytes = (0, 32, 64, 128)[swizzle]
-        self.tensor_maps.append(emulator.TensorMap(self._pointer(address), *fields, swizzle_bytes, element_type))
+        number = self.add_tensor_map(address, dims, strides[: rank - 1], box, swizzle, element_type)
         encoded = bindings.CUtensorMap()
-        ctypes.c_uint64.from_address(encoded.getPtr()).value = len(self.tensor_maps) - 1
+        ctypes.c_uint64.from_address(encoded.getPtr()).value = number
         return bindings.CUresult.CUDA_SUCCESS, encoded
 
     def memcpyAsync(self, destination, source, size, kind, stream):

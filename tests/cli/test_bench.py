@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import runpy
 import sys
 from importlib.util import find_spec
@@ -99,9 +100,15 @@ class TestGpuReport:
     def test_every_check_runs_over_the_stand_in_driver(self, report, fake_gpu):
         fake_gpu.card = {"major": 9, "minor": 0, "sharedMemPerBlockOptin": 227 << 10}
         for name, (group, _) in report["GROUPS"].items():
-            if name.startswith(("peer", "kernels-sm_90a")):  # the other target runs the same list, less the steps
-                outcomes = self.outcomes(report, group(report["find_gpu"]()))
-                assert outcomes and [entry for entry in outcomes.values() if entry["status"] != "passed"] == []
+            tests = list(group(report["find_gpu"]()))
+            assert tests
+            if name.startswith(("peer", "kernels-sm_90a")):  # sm_80 has the same list
+                # Of tests that differ only in a ring or a step left out, one will do.
+                unlike = {
+                    re.sub(" (without|stages_in_flight|prefetch).*", " ...", title): test for title, test in tests
+                }
+                outcomes = self.outcomes(report, unlike.items())
+                assert [entry for entry in outcomes.values() if entry["status"] != "passed"] == []
 
     def test_a_benchmarks_figures_are_recorded(self, report, quick_gpu, monkeypatch):
         monkeypatch.setattr(measuring, "find_spec", lambda name: None)

@@ -110,7 +110,16 @@ def test_compile_prints_what_the_api_gives_and_options_reach_it(ptoc_command, ke
     assert done.out.strip() == wanted.ptx.strip() and "assuming M=4096 N=4096 K=4096" in done.err
 
 
-@pytest.mark.parametrize(("form", "sign"), [("ir", b"function softmax"), ("cubin", b"\x7fELF"), ("sass", b"SHFL")])
+@pytest.mark.parametrize(
+    ("form", "sign"),
+    [
+        ("ir", b"function softmax"),
+        ("cubin", b"\x7fELF"),
+        ("sass", b"SHFL"),
+        ("json", b"R // 8"),
+        ("header", b"softmax_launch("),
+    ],
+)
 def test_compile_emits_other_forms(ptoc_command, kernels, ptxas, form, sign):
     assert ptoc_command("compile", kernels / "softmax.pto", "--emit", form, "-o", "out").status == 0
     assert sign in Path("out").read_bytes()

@@ -24,7 +24,7 @@ VIEWS = [
 @pytest.mark.parametrize("take", VIEWS)
 def test_views_are_numpys(take):
     array = np.arange(120, dtype=np.int16).reshape(4, 5, 6)
-    np.testing.assert_array_equal(take(describe(array)).numpy(), take(array), strict=True)
+    np.testing.assert_array_equal(np.asarray(take(describe(array))), take(array), strict=True)
 
 
 def test_a_view_that_needs_a_copy_is_not_given():

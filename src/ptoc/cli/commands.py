@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,6 +42,18 @@ class Form(StrEnum):
     IR = "ir"
     CUBIN = "cubin"
     SASS = "sass"
+    JSON = "json"
+    HEADER = "header"
+
+
+_EMITTERS: dict[Form, Callable[[Compiled], str | bytes]] = {
+    Form.PTX: lambda compiled: compiled.ptx,
+    Form.IR: lambda compiled: compiled.ir,
+    Form.CUBIN: lambda compiled: compiled.assembled.cubin,
+    Form.SASS: lambda compiled: compiled.sass,
+    Form.JSON: lambda compiled: json.dumps(compiled.description(), indent=1),
+    Form.HEADER: Compiled.c_header,
+}
 
 
 @takes_kernel
@@ -75,16 +89,15 @@ def run(
 def compile_kernel(
     kernel: Kernel | Fused,
     assignments: Assignments = None,
-    emit: Annotated[Form, typer.Option(help="cubin and sass need NVIDIA's ptxas.")] = Form.PTX,
+    emit: Annotated[Form, typer.Option(help="json describes the launch; header is for C.")] = Form.PTX,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write it here.")] = None,
 ) -> None:
     """Print a kernel's PTX. Sizes that are left out are taken to be large and round."""
     if emit is Form.CUBIN and output is None and sys.stdout.isatty():
         raise Error("a cubin is not text; name a file for it with -o")
     kernel, arguments = _typical_call(kernel, assignments)
-    compiled = kernel.compile(**arguments)
-    content = compiled.assembled.cubin if emit is Form.CUBIN else (getattr(compiled, emit).rstrip() + "\n").encode()
-    write_file(output, content)
+    content = _EMITTERS[emit](kernel.compile(**arguments))
+    write_file(output, content if isinstance(content, bytes) else f"{content.rstrip()}\n".encode())
 
 
 @takes_kernel

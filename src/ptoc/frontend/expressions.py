@@ -7,6 +7,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ class Expression:
         """The name that this expression consists of, if it is no more than that."""
         return self.tree.id if isinstance(self.tree, ast.Name) else None
 
-    @property
+    @cached_property
     def names(self) -> dict[str, Location]:
         """The variables that it reads."""
         return {node.id: _locate(node, self.origin) for node in _variables(self.tree)}

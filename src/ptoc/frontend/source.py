@@ -20,7 +20,8 @@ _MARKS = (
 
 def read_source(path: str | os.PathLike[str]) -> str:
     """The file's text, already cleaned."""
-    file = os.fspath(path)
+    if not isinstance(path, str | os.PathLike) or "\0" in (file := os.fspath(path)):
+        raise Error(f"expected the path of a source file, not {path!r:.80}")
     try:
         with open(file, "rb") as stream:
             content = stream.read(MAX_SOURCE_BYTES + 1)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,8 +103,7 @@ class Binder:
                 raise Error(f"argument {name}: {error.cause}", self.location_of(name)) from None
         self._take_extents(arguments)
         arrays = {name: each for name, each in arguments.items() if isinstance(each, Array)}
-        with located(self.program.location):
-            call = Call(arguments, common_device(arrays))
+        call = Call(arguments, common_device(arrays, self.program.location))
         integers = call.integers
         for requirement in self.program.requires:
             for part in requirement.conjuncts():
@@ -145,49 +143,43 @@ class Binder:
             for extent, size in zip(declared.extents or (), array.shape)
         ]
         origins: dict[str, str] = {}
-        for declared, array, extent, size in extents:
+        for declared, _, extent, size in extents:
             if extent.name is not None and extent.name not in arguments:
                 dtype = self.declared[extent.name].dtype if extent.name in self.declared else dtypes.i64
-                with located(extent.location):
-                    arguments[extent.name] = _checked_scalar(size, dtype)
-                origins[extent.name] = f" from {declared.name}, which is {array}"
+                if size > dtype.limits[1]:
+                    raise Error(f"{extent} = {size} is outside the range of {dtype}", extent.location)
+                arguments[extent.name] = Scalar(size, dtype)
+                origins[extent.name] = declared.name
         arguments.update(dict.fromkeys(self.extent_names - arguments.keys(), Constant(None)))  # of absent arrays
         integers = _integers(arguments)
         for declared, array, extent, size in extents:
             if (wanted := extent.evaluate(integers)) != size:
-                why = f"{extent} = {wanted}{origins.get(extent.name or '', '')}" if extent.names else f"not {size}"
+                why = f"{extent} = {wanted}" if extent.names else f"expected {wanted}, not {size}"
+                if origin := origins.get(extent.name or ""):
+                    why += f" from {origin}, which is {arguments[origin]}"
                 cause = f"argument {declared.name}: the shape of {array} does not fit `{declared}`: {why}"
                 raise Error(cause, extent.location)
 
 
-@contextmanager
-def located(location: Location | None) -> Iterator[None]:
-    """Gives a place to an error that has none."""
-    try:
-        yield
-    except Error as error:
-        raise Error(error.cause, error.location or location, error.fault) from None
-
-
-def common_device(arrays: Mapping[str, Array]) -> int | None:
+def common_device(arrays: Mapping[str, Array], location: Location | None = None) -> int | None:
     places = {array.device: name for name, array in reversed(list(arrays.items()))}
     if len(places) > 1:
         where = (f"{name} is on {'the host' if at is None else f'GPU {at}'}" for at, name in places.items())
-        raise Error(f"all arrays must be in one place, but {' and '.join(sorted(where))}")
+        raise Error(f"all arrays must be in one place, but {' and '.join(sorted(where))}", location)
     return next(iter(places), None)
 
 
-def checked_grid(grid: Any) -> Grid:
+def checked_grid(grid: Any, location: Location | None = None) -> Grid:
     try:
         sizes = [operator.index(size) for size in (grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:
         sizes = []
     if not 1 <= len(sizes) <= MAX_GRID_AXES:
-        raise Error(f"a grid is one, two or three whole numbers, not {grid!r}")
+        raise Error(f"a grid is one, two or three whole numbers, not {grid!r}", location)
     x, y, z = *sizes, *[1] * (MAX_GRID_AXES - len(sizes))
     for axis, (size, limit) in enumerate(zip(sizes, MAX_GRID)):
         if not 0 <= size <= limit:
-            raise Error(f"axis {axis} of a grid has 0 to {limit} blocks, not {size}")
+            raise Error(f"axis {axis} of a grid has 0 to {limit} blocks, not {size}", location)
     return x, y, z
 
 

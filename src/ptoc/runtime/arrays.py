@@ -42,6 +42,11 @@ class Array:
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.device is not None or self.owner is None:
+            raise Error(f"{self} is not on the host, so numpy cannot read it")
+        return np.array(self.numpy(), dtype, copy=copy)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

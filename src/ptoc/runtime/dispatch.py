@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from itertools import combinations
 from math import gcd, lcm
@@ -39,12 +39,12 @@ def specialize(program: Program, call: Call) -> Specialization:
                 extents[axis] = ScalarSpec.exactly(arrays[declared.name].shape[axis])
             elif extent.name is not None:
                 facts[extent.name].append(Fact(extent.name, 0, extents[axis].high))
-                extents[axis] = _narrowed(extents[axis], facts[extent.name])
+                extents[axis] = _narrowed(extents[axis], *facts[extent.name])
         specs[declared.name] = spec._replace(extents=tuple(extents))
 
     for name, argument in call.arguments.items():
         if isinstance(argument, Scalar):
-            specs[name] = _narrowed(_scalar_spec(argument), facts.get(name, ()))
+            specs[name] = _narrowed(_scalar_spec(argument), *facts.get(name, ()))
     return Specialization({name: specs.get(name, each) for name, each in call.arguments.items()}, call.look_up)
 
 
@@ -101,7 +101,8 @@ def _scalar_spec(scalar: Scalar) -> ScalarSpec:
     return ScalarSpec(scalar.dtype, multiple=gcd(int(scalar.value), VECTOR_BYTES) if scalar.dtype.is_integer else 1)
 
 
-def _narrowed(spec: ScalarSpec, facts: Sequence[Fact]) -> ScalarSpec:
+@cache
+def _narrowed(spec: ScalarSpec, *facts: Fact) -> ScalarSpec:
     if not facts or not spec.dtype.is_integer:
         return spec
     least, greatest = spec.dtype.limits

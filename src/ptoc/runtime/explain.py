@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ptoc.ring import Prefetch, StageRing
 from ptoc.runtime.cache import compile_variant
@@ -39,7 +39,9 @@ class Compiled:
         grid = self.launch.given_grid or ()
         sizes = [str(size) for axis, size in enumerate(grid) if axis == 0 or max(grid[axis:]) > 1]
         blocks = "1 block" if sizes == ["1"] else f"{' x '.join(sizes)} blocks".lstrip()
-        return f"{blocks} of {self.threads} threads with {self.shared_bytes:,} bytes of shared memory"
+        words = f"{blocks} of {self.threads} threads with {self.shared_bytes:,} bytes of shared memory"
+        words += f", in clusters of {self.binary.cluster}" if self.binary.cluster > 1 else ""
+        return words + (", taken in turn by persistent blocks" if self.binary.is_persistent else "")
 
     @cached_property
     def ir(self) -> str:
@@ -59,6 +61,18 @@ class Compiled:
         from ptoc.runtime.tools import disassemble
 
         return disassemble(self.assembled.cubin)
+
+    def description(self) -> dict[str, Any]:
+        """How to launch the PTX or the cubin, and what they assume of their arguments, as data for JSON."""
+        from ptoc.runtime.export import describe_launch
+
+        return describe_launch(self.launch)
+
+    def c_header(self) -> str:
+        """The PTX, with C functions that load it and launch it."""
+        from ptoc.runtime.c_header import c_header
+
+        return c_header(self.launch)
 
     def explain(self, leaving_out: Container[str] = ()) -> str:
         """Loops, slices, slots, the ring, vector widths, registers and spills, and why any fast path was declined."""

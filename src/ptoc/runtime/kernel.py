@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from ptoc.errors import Error
 from ptoc.frontend.program import Grid, Program
 from ptoc.frontend.source import clean_source, read_source
-from ptoc.runtime.arguments import Binder, Call, checked_grid, located
+from ptoc.runtime.arguments import Binder, Call, checked_grid
 from ptoc.runtime.cache import Cache
 from ptoc.runtime.callbacks import call_back
 from ptoc.runtime.launch import Launch
@@ -69,8 +69,7 @@ class Kernel(Runnable):
         if not self.program.grid:
             return None
         integers = call.integers
-        with located(self.program.grid[0].location):
-            return checked_grid([axis.evaluate(integers) for axis in self.program.grid])
+        return checked_grid([axis.evaluate(integers) for axis in self.program.grid], self.program.grid[0].origin)
 
     def _computed_grid(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Grid:
         named = self.binder.by_name(args, kwargs)

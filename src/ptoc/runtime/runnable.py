@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +29,11 @@ class Runnable(WarmCallable):
         self.name = self.__name__ = name
         self.chosen: Mapping[str, Any] = {}  # the options that were set
         self._start_cold()
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """For `inspect` and those who use it, which would not know what to make of a `__call__` that varies."""
+        return inspect.signature(lambda *args, **kwargs: None)
 
     def __repr__(self) -> str:
         return f"<ptoc.{type(self).__name__} {self.name}>"

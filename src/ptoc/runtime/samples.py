@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
@@ -25,10 +24,11 @@ def placeholder(shape: Sequence[int], dtype: DType, number: int) -> Array:
 def random_array(shape: Sequence[int], dtype: DType, rng: np.random.Generator | None) -> Array:
     """Normal floats, or small integers that are not zero. With no generator, zeros."""
     stored = Array.dense(None, 0, shape, dtype).stored_shape
-    if rng is None:
-        content = np.zeros(stored, storage_type(dtype))
-    else:
-        content = np.resize(_random_elements(min(prod(stored), _PERIOD), dtype, rng), stored)
+    content = np.zeros(stored, storage_type(dtype))
+    if rng is not None:
+        elements = _random_elements(min(content.size, _PERIOD), dtype, rng)
+        for start in range(0, content.size, _PERIOD):
+            content.reshape(-1)[start : start + _PERIOD] = elements[: content.size - start]
     return Array.dense(content, content.ctypes.data, shape, dtype)
 
 

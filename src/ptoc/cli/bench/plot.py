@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ptoc.cli.bench.table import Data
+from ptoc.cli.bench.table import Data, speedup
 from ptoc.cli.output import refuse_unwritable
 from ptoc.errors import Error
 
 _FORMATS = (".png", ".svg", ".pdf")
 _H100_FLOPS, _H100_BYTES = 989e12, 3.35e12  # a second, from the SXM card's data sheet, for dense 16-bit products
+_OTHERS = "ptoc, other variants"
 _INK = "#333333"
 _STYLES: dict[str, dict[str, Any]] = {
-    "ptoc, other variants": {"marker": "o", "s": 26, "color": "#a9c6e0", "linewidths": 0, "zorder": 2},
+    _OTHERS: {"marker": "o", "s": 26, "color": "#a9c6e0", "linewidths": 0, "zorder": 2},
     "ptoc": {"marker": "o", "s": 56, "color": "#0b62a4", "linewidths": 0, "zorder": 4},
     "cuBLAS": {"marker": "s", "s": 46, "facecolors": "none", "edgecolors": "#4d8c00", "linewidths": 1.4, "zorder": 3},
     "Triton": {"marker": "^", "s": 46, "facecolors": "none", "edgecolors": "#d55e00", "linewidths": 1.4, "zorder": 3},
@@ -56,7 +58,7 @@ def _series(results: Data) -> dict[str, list[tuple[int, Data, Data]]]:
     series: dict[str, list[tuple[int, Data, Data]]] = {name: [] for name in _STYLES}
     for index, problem in enumerate(results["problems"]):
         for row in (row for row in problem["rows"] if "error" not in row):
-            ours = "ptoc" if row["variant"] == "default" else "ptoc, other variants"
+            ours = "ptoc" if row["variant"] == "default" else _OTHERS
             series[row["variant"].split()[0] if row.get("peer") else ours].append((index, problem, row))
     return {name: points for name, points in series.items() if points}
 
@@ -68,7 +70,8 @@ def _roofline(axes: Any, results: Data) -> None:
         bandwidth, peak = results["copy_bytes_per_second"], 0.0
         for name, points in _series(results).items():
             rates = np.array([problem["flops"] / row["sustained_seconds"] for _, problem, row in points])
-            axes.scatter([intensities[index] for index, _, _ in points], rates / 1e12, **_STYLES[name])
+            if name != _OTHERS:
+                axes.scatter([intensities[index] for index, _, _ in points], rates / 1e12, **_STYLES[name])
             peak = max(peak, rates.max())
         flat = f", the fastest here {peak / 1e12:.3g} TFLOP/s" if results["operation"] == "matmul" else ""
         peak = peak if flat else np.inf
@@ -95,35 +98,40 @@ def _mark_ceilings(axes: Any, problems: list[Data], intensities: np.ndarray, cei
         axes.annotate(label, at, (0, 8), textcoords="offset points", ha="right" if len(here) > 1 else "center")
 
 
+def _measure_for(results: Data) -> tuple[str, str, Callable[[Data, Data], float]]:
+    """A title, a label, and a figure of a problem's row for which 1 is the mark to compare with."""
+    if not results["measured"]:
+        title = "What the blocks fetch, from the emulator\nThe caches must serve all beyond 1"
+        return title, "bytes fetched / bytes that must move", lambda _, row: row["fetched_over_least"]
+    title = "Each variant, sustained\nHigher is better"
+    if results["operation"] == "gemv":
+        copy = results["copy_bytes_per_second"]
+        return title, "bandwidth / a copy's", lambda problem, row: problem["bytes"] / row["sustained_seconds"] / copy
+    if all(speedup(problem, row) for points in _series(results).values() for _, problem, row in points):
+        return title, "speed / cuBLAS's", lambda problem, row: speedup(problem, row) or 0
+    return (
+        title,
+        "speed / the fastest variant's",
+        lambda problem, row: _least_seconds(problem) / row["sustained_seconds"],
+    )
+
+
+def _least_seconds(problem: Data) -> float:
+    return min(row["sustained_seconds"] for row in problem["rows"] if "error" not in row)
+
+
 def _variants(axes: Any, results: Data) -> None:
-    measured, is_gemv = results["measured"], results["operation"] == "gemv"
-
-    def figure_of(problem: Data, row: Data) -> float:
-        if not measured:
-            return row["fetched_over_least"]
-        if is_gemv:
-            return problem["bytes"] / row["sustained_seconds"] / results["copy_bytes_per_second"]
-        return problem["flops"] / row["sustained_seconds"] / 1e12
-
+    title, label, figure_of = _measure_for(results)
     for name, points in _series(results).items():
         figures = [figure_of(problem, row) for _, problem, row in points]
         axes.scatter(figures, [index for index, _, _ in points], label=name, **_STYLES[name])
     names = [problem["problem"].replace("x", "\N{MULTIPLICATION SIGN}") for problem in results["problems"]]
-    labels = names if measured else [f"{name}   {index + 1}" for index, name in enumerate(names)]
+    labels = names if results["measured"] else [f"{name}   {index + 1}" for index, name in enumerate(names)]
     axes.set_yticks(range(len(names)), labels, fontsize=9)
     axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.set_xlim(0, axes.get_xlim()[1] * 1.05)
+    axes.set_xlim(0, max(axes.get_xlim()[1], 1) * 1.05)
     axes.tick_params(axis="y", length=0)
-    if measured:
-        title, label = (
-            "Each variant, sustained\nHigher is better",
-            "share of a copy's bandwidth" if is_gemv else "TFLOP/s",
-        )
-    else:
-        title = "What the blocks fetch, from the emulator\nThe L2 cache must serve all beyond 1"
-        label = "bytes fetched / bytes that must move"
-    if is_gemv or not measured:
-        axes.axvline(1, color=_INK, linewidth=1)
+    axes.axvline(1, color=_INK, linewidth=1, zorder=1)
     axes.set_title(title, loc="left", fontsize=10)
     axes.set_xlabel(label)
 
