@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
         return self.form.partition(".")[0]
 
     def successors(self) -> Iterator[int]:
-        if self.guard or self.form not in ("BRA", "EXIT") or "," in self.operands:
+        if self.guard or not (self.form in ("BRA", "EXIT") or self.opcode == "RET") or "," in self.operands:
             yield self.address + _INSTRUCTION_BYTES
         if self.opcode in ("BRA", "CALL") and (target := re.search(r"0x([0-9a-f]+)$", self.operands)):
             yield int(target[1], 16)
