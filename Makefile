@@ -25,8 +25,9 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# ml_dtypes 0.7.0 works, but takes over a second to import.
 .venv/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e . "ml_dtypes!=0.7.0"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python

@@ -167,3 +167,15 @@ def test_check_tells_when_only_the_gpu_is_wrong(fake_gpu, monkeypatch):
     x, y = (fake_gpu.upload(np.full(8, value, np.float32)) for value in (1, 2))
     with pytest.raises(ptoc.Mismatch, match="on the GPU, though not in the emulator"):
         declared_scale().check(y, x)
+
+
+def test_tensor_maps_follow_their_arrays_and_a_few_blocks_walk_the_grid(fake_gpu, rng, compilations, empty_cache):
+    fake_gpu.card = {"major": 9, "minor": 0, "sharedMemPerBlockOptin": 227 << 10}
+    kernel = ptoc.kernel(matmul)[3, 3]
+    for bound, depth, blocks in ((kernel, 80, 4), (kernel, 80, 4), (kernel, 0, 4), (kernel.options(blocks=2), 80, 2)):
+        a, b = (rng.integers(-4, 4, shape).astype(np.float16) for shape in ((144, 80), (80, 176)))
+        c = fake_gpu.upload(np.ones((144, 176), np.float32))
+        bound(c, fake_gpu.upload(a)[:, :depth], fake_gpu.upload(b)[:depth], BK=64)
+        np.testing.assert_array_equal(fake_gpu.download(c), a[:, :depth].astype(float) @ b[:depth])
+        assert fake_gpu.launches[-1].grid == (blocks, 1, 1)
+    assert fake_gpu.tensor_maps and len(compilations) == 1

@@ -26,7 +26,8 @@ def cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise Error(f"running on a GPU needs CuPy ({error}): install ptoc's `cuda12` or `cuda13` extra") from None
+        problem = "is not installed" if error.name == "cupy" else f"does not load ({error})"
+        raise Error(f"CuPy {problem}; ptoc's `cuda12` or `cuda13` extra brings it") from None
     return cupy
 
 
@@ -43,7 +44,7 @@ def why_no_gpu() -> str | None:
     except Error as error:
         return error.cause
     except RuntimeError as error:
-        return f"CUDA is not available ({str(error).partition(':')[0]})"
+        return f"CUDA answers {str(error).partition(':')[0]}"
     return None
 
 

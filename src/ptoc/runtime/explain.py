@@ -41,7 +41,7 @@ class Compiled:
         blocks = "1 block" if sizes == ["1"] else f"{' x '.join(sizes)} blocks".lstrip()
         words = f"{blocks} of {self.threads} threads with {self.shared_bytes:,} bytes of shared memory"
         words += f", in clusters of {self.binary.cluster}" if self.binary.cluster > 1 else ""
-        return words + (", taken in turn by persistent blocks" if self.binary.is_persistent else "")
+        return words + (", persistent" if self.binary.is_persistent else "")
 
     @cached_property
     def ir(self) -> str:
