@@ -37,7 +37,7 @@ ACTIVATIONS = {"relu": relu, "gelu": gelu, "silu": silu}
 def banded(index: pt.Tile, rows: pt.Tile, columns: pt.Tile) -> tuple[pt.Tile, pt.Tile]:
     """The row and column of a tile, counting down and then across each band."""
     band, within = divmod(index, BAND * columns)
-    column, row = divmod(within, pt.minimum(rows - band * BAND, BAND))
+    column, row = divmod(within, pt.maximum(pt.minimum(rows - band * BAND, BAND), 1))
     return band * BAND + row, column
 
 

@@ -68,6 +68,10 @@ def _element_function(code: Code, op: Op) -> Function:
         if result.dtype is boolean:
             return lambda a, b: inner(narrow(code, a), narrow(code, b))
         return lambda a, b: widen(code, inner(narrow(code, a), narrow(code, b)))
+    if dtype is i64 and is_natural and name in ("floordiv", "mod") and fits(op.operands[0], i32.limits):
+        # A 64-bit division is a subroutine. All divisors beyond the dividend give the same answer.
+        divide = _integer(code, op, u32)
+        return lambda a, b: widen(code, divide(narrow(code, a), narrow(code, code.pure("min.u64", "b64", b, 1 << 31))))
     return _integer(code, op, u64 if dtype is i64 and is_natural and name in ("floordiv", "mod") else dtype)
 
 

@@ -106,7 +106,7 @@ class Buffers:
             self.meet_cluster()
 
     def meet_cluster(self) -> None:
-        self.code.emit("barrier.cluster.arrive")
+        self.code.emit("barrier.cluster.arrive.relaxed")
         self.code.emit("barrier.cluster.wait")
 
     def on_claim(self, op: Op) -> None:

@@ -13,14 +13,29 @@ from ptoc.backends.ptx.memory import vectors
 from ptoc.backends.ptx.memory.shared import Buffer
 from ptoc.backends.ptx.registers import Tile, broadcast, runs
 from ptoc.ir import Op, Value
-from ptoc.ir.facts import facts, fits
+from ptoc.ir.facts import facts, fits, polynomial
 from ptoc.ir.layout import Offset
 from ptoc.ir.ops import Access, View
 from ptoc.ir.widths import aligned_width, edge_width
-from ptoc.isa.dtypes import i32
+from ptoc.isa.dtypes import i32, i64
 from ptoc.targets import VECTOR_BYTES
 
 MAX_IMMEDIATE = 1 << 30
+
+
+def _advanced(code: Code, address: Register, a: Number, b: Number) -> Register:
+    """ptxas makes one instruction of this pair, but three of a mad.wide by a constant."""
+    return code.pure("add.s64", "b64", address, code.pure("mul.wide.s32", "b64", a, b))
+
+
+def _counted(origin: Value, stride: Value) -> tuple[Value, int, int] | None:
+    """(counter, first, step), if origin * stride is first + counter * step."""
+    form = polynomial(origin)
+    if stride.constant is None or len(form.atoms) != 1 or not fits(counter := form.atoms[0], i32.limits):
+        return None
+    step, first = ((part * stride.constant).constant for part in form.split(counter))
+    is_small = step is not None and first is not None and max(abs(step), abs(first)) < MAX_IMMEDIATE
+    return (counter, first or 0, step or 0) if is_small and counter.dtype is i64 else None
 
 
 class GlobalTile:
@@ -42,7 +57,8 @@ class GlobalTile:
             self.width = edge_width(self.access, self.axis)
         self.gathers = {axis: self.spread(at) for axis, at in enumerate(self.access.origin) if at.shape}
         self.padded = indices.padded_axes(self.layout, self.shape)
-        self.moving = self.moving_axis()
+        # Two factors of how far the innermost loop has moved the tile. Added last, they cost it one instruction a row.
+        self.motion: tuple[Number, Number] | None = None
         self.base = self.thread_base()
         self.bounds: dict[tuple[int, int], Guard] = {}
 
@@ -58,7 +74,7 @@ class GlobalTile:
         if code.number(index) == 0 or stride.constant == 0:
             return address
         if is_word and fits(stride, i32.limits):
-            return code.pure("mad.wide.s32", "b64", narrow(code, self.scalar(stride)), index, address)
+            return _advanced(code, address, narrow(code, self.scalar(stride)), index)
         wide = indices.widen(code, index) if is_word and isinstance(index, str) else index
         return code.pure("mad.lo.s64", "b64", self.scalar(stride), wide, address)
 
@@ -67,29 +83,29 @@ class GlobalTile:
         return self.step(address, narrow(self.code, index) if is_word else index, is_word, axis)
 
     def thread_base(self) -> Register:
+        """The address of this thread's first element, but for the `motion`."""
         address = self.scalar(self.view.pointer)
-        for axis in sorted(range(len(self.shape)), key=self.depth):
-            if axis not in self.gathers and axis != self.moving:
-                address = self.step(address, indices.coordinate(self.code, self.layout, axis), True, axis)
-                address = self.step_by(address, self.scalar(self.access.origin[axis]), self.access.origin[axis], axis)
+        for axis in sorted(set(range(len(self.shape))).difference(self.gathers), key=self.depth):
+            origin, stride = self.access.origin[axis], self.view.strides[axis]
+            address = self.step(address, indices.coordinate(self.code, self.layout, axis), True, axis)
+            if self.motion or not self.code.loops or self.depth(axis) < self.code.loops[-1]:
+                address = self.step_by(address, self.scalar(origin), origin, axis)
+            elif (counted := _counted(origin, stride)) is not None:
+                counter, first, step = counted
+                address = self.code.pure("add.s64", "b64", address, first) if first else address
+                self.motion = narrow(self.code, self.scalar(counter)), step
+            elif fits(origin, i32.limits) and fits(stride, i32.limits):
+                self.motion = narrow(self.code, self.scalar(origin)), narrow(self.code, self.scalar(stride))
+            else:
+                address = self.step_by(address, self.scalar(origin), origin, axis)
         return address
 
     def depth(self, axis: int) -> int:
         """That of the scope in which the origin changes."""
         return self.code.depths[self.scalar(self.access.origin[axis])]
 
-    def moving_axis(self) -> int | None:
-        """The axis along which a loop moves the tile. Added last, it costs the loop one instruction for each row."""
-        axes = [axis for axis in range(len(self.shape)) if axis not in self.gathers]
-        axis = max(axes, key=self.depth, default=None)
-        if axis is None or not self.code.loops or self.depth(axis) < self.code.loops[-1]:
-            return None
-        return (
-            axis if fits(self.access.origin[axis], (i32.limits[0], i32.limits[1] - self.layout.reach(axis))) else None
-        )
-
     def address(self, position: int) -> Address:
-        code, address, immediate = self.code, self.base, 0
+        address, immediate = self.base, 0
         for axis, (offset, stride) in enumerate(zip(self.offsets[position], self.view.strides)):
             if axis in self.gathers:
                 address = self.step_by(address, self.gathers[axis][position], self.access.origin[axis], axis)
@@ -97,11 +113,7 @@ class GlobalTile:
                 immediate += offset * stride.constant
             else:
                 address = self.step(address, offset, True, axis)
-        if self.moving is not None:
-            origin = narrow(code, self.scalar(self.access.origin[self.moving]))
-            index = indices.add(code, origin, indices.coordinate(code, self.layout, self.moving))
-            address = self.step(address, index, True, self.moving)
-        return Address(address, immediate)
+        return Address(_advanced(self.code, address, *self.motion) if self.motion else address, immediate)
 
     def ahead(self, limit: Value | None, axis: int) -> Register:
         """How many elements along an axis lie between this thread's place and an index, which by default is 0."""
