@@ -119,6 +119,7 @@ STORE = "@%p0 cp.async.bulk.global.shared::cta.bulk_group [%a0], [%s], 128; cp.a
 READ, WRITE = "ld.shared.b32 %r0, [%s4];\n", "st.shared.b32 [%s4], %t;\n"
 FILL = WRITE + "fence.proxy.async; bar.sync 0;\n"
 OVERWRITE, READ_BACK = "bar.sync 0; st.shared.b32 [%s4], 99;\n", "bar.sync 0; ld.global.b32 %r0, [%g0];\n"
+GLOBAL_WRITE, RELOAD = "st.global.b32 [%g0], 1;", "bar.sync 0;" + expect(128) + LOAD + WAIT
 PROTOCOLS = {
     "load, wait, read": (expect(128) + LOAD + WAIT + READ, "clean"),
     "a barrier is no wait": (expect(128) + LOAD + "bar.sync 0;" + READ, "async_read"),
@@ -134,6 +135,9 @@ PROTOCOLS = {
         "st.global.b32 [%g0], 1; bar.sync 0;" + expect(128) + LOAD + WAIT,
         "missing_fence",
     ),
+    "global write, proxy fence": (GLOBAL_WRITE + "fence.proxy.async.global;" + RELOAD, "clean"),
+    "global write, fence for shared": (GLOBAL_WRITE + "fence.proxy.async.shared::cta;" + RELOAD, "missing_fence"),
+    "shared write, fence for global": (WRITE + "fence.proxy.async.global; bar.sync 0;" + STORE, "missing_fence"),
     "load over a write, no proxy fence": (WRITE + "bar.sync 0;" + expect(128) + LOAD + WAIT, "missing_fence"),
     "load over a read needs only a barrier": (FILL + READ + "bar.sync 0;" + expect(128) + LOAD + WAIT, "clean"),
     "load over an unordered read": (FILL + READ + expect(128) + LOAD + WAIT, "race"),
@@ -166,6 +170,14 @@ def test_a_test_of_an_unfinished_phase_says_so():
         selp.u32 %r0, 1, 10, %p1; @%p0 selp.u32 %r0, 20, 2, %p2; st.global.b32 [%g0], %r0;"""
     run(body, out)
     assert out.tolist() == [20] + [10] * 31
+
+
+@pytest.mark.parametrize("consumers, kind", [(232, "clean"), (240, "deadlock")])
+def test_setmaxnreg_takes_only_what_others_give_up(consumers, kind):
+    """384 threads start with 168 registers each, and 128 * 40 + 256 * 232 is just as many."""
+    body = f"""setp.ge.u32 %p0, %t, 256; @%p0 setmaxnreg.dec.sync.aligned.u32 40;
+        @!%p0 setmaxnreg.inc.sync.aligned.u32 {consumers}; bar.sync 0;"""
+    assert verdict(body, threads=384) == kind
 
 
 def test_cp_async_can_signal_an_mbarrier():

@@ -202,6 +202,24 @@ def test_races_are_found_through_overlapping_arrays():
     assert (verdict(body, x, x), verdict(body, x, x[1:]), verdict(body, x, x[32:])) == ("clean", "race", "clean")
 
 
+def test_a_non_coherent_load_never_sees_a_write():
+    load, store = "ld.global.nc.b32 %r0, [%g0];", "st.global.b32 [%g0], %t;"
+    assert (verdict(load + store, words()), verdict(store + "bar.sync 0;" + load, words())) == ("clean", "race")
+
+
+def test_an_old_read_outlasts_any_number_of_others():
+    """Thread 5 reads once and then keeps away from the barriers, while the second warp reads on and on."""
+    body = (
+        CLEAR
+        + by(5, "ld.shared.b8 %r0, [%s+3]")
+        + """setp.lt.u32 %p0, %t, 32; @%p0 exit; mov.u32 %r1, 0;
+        turn: add.u32 %r2, %r1, %t; and.b32 %r2, %r2, 15; add.u32 %r2, %r2, %s; ld.shared.b8 %r0, [%r2];
+        bar.warp.sync -1; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, 500; @%p0 bra turn;"""
+    )
+    assert verdict(body + by(40, "st.shared.b8 [%s+2], 1"), threads=64) == "clean"
+    assert fault_of(body + by(40, "st.shared.b8 [%s+3], 1"), threads=64).sites[1].thread == (5, 0, 0)
+
+
 COPY = "cp.async.ca.shared.global [%s4], [%g0], 4; cp.async.commit_group;"
 OWN, OTHER = "ld.shared.b32 %r0, [%s4];", "xor.b32 %r1, %s4, 4; ld.shared.b32 %r0, [%r1];"
 

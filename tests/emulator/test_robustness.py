@@ -41,6 +41,7 @@ def test_wild_pointers(space, check):
     [
         "setp.lt.u32 %p0, %t, 32; @%p0 bar.sync 0; @!%p0 bar.sync 1;",
         "bar.sync 0, 96;",
+        "and.b32 %r0, %t, 1; setp.eq.u32 %p0, %r0, 0; @%p0 bar.sync 0; bar.sync 0;",
         "setp.lt.u32 %p0, %t, 5; @%p0 bar.sync 0; shfl.sync.idx.b32 %r0, %t, 0, 31, -1; bar.sync 0;",
         "setp.lt.u32 %p0, %t, 5; @%p0 exit; movmatrix.sync.aligned.m8n8.trans.b16 %r0, %t;",
         "again: ld.volatile.global.b32 %r0, [%a0]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;",

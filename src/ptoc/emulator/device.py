@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import sys
 from contextlib import ExitStack, suppress
 from math import prod
@@ -56,7 +57,7 @@ class Device:
         machine.set(block_threads=threads, block_warps=-(-threads // 32), cluster_blocks=blocks)
         machine.set(shared_end=geometry.shared_end, shared_pitch=_round_up(geometry.shared_end, 1024))
         machine.shared_start = 0 if program.uses_reserved_shared else addresses.SHARED_START
-        machine.dynamic_shared_bytes = geometry.dynamic_shared_bytes
+        machine.set(dynamic_shared_bytes=geometry.dynamic_shared_bytes, initial_registers=geometry.registers)
         machine.local_bytes = _round_up(program.kernel.ends["local"], 16)
         machine.register_use_bytes = (program.kernel.register_bytes // 128 + 1) * RegisterUse.SIZE * program.has_wgmma
         for axis in range(3):
@@ -71,7 +72,9 @@ class Device:
         return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
 
     def _map_heap(self) -> tuple[int, int]:
-        for size in (_HEAP_BYTES >> halvings for halvings in range(12)):
+        """It is small enough that a runaway kernel ends in a `MemoryError`, before the system ends the process."""
+        most = min(_HEAP_BYTES, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2)
+        for size in (most >> halvings for halvings in range(8)):
             with suppress(OSError):
                 return self._map(size), size
         raise MemoryError("the emulator cannot map memory for its state")

@@ -50,6 +50,7 @@ class Diagnosis:
             sites.append(self.site(earlier.cluster, earlier.thread, earlier.pc))
             words["other"] = "the same thread" if sites[0][:2] == sites[1][:2] else self.who(sites[1])
             words["accessed"] = "wrote" if first & 2 else "read"
+            words["uses"] = "writes" if first & 2 else "reads"
             words["operation"] = self.operation(earlier.pc)
         sentence = f"{self.who(sites[0])} {_string(finding.template).format(first, second, **words)}"
         notes = [self.note(self.who(site), site) for site in sites]
@@ -120,6 +121,8 @@ class Diagnosis:
         inside = [f"byte {at} of {name}" for name, at, size in ranges if 0 <= at < size]
         if dynamic >= 0 and self.geometry.dynamic_shared_bytes:
             whole = f"byte {dynamic} of dynamic shared memory"
+        elif offset < addresses.SHARED_START:
+            whole = f"shared address {offset}"
         else:
             whole = f"byte {offset - addresses.SHARED_START} of shared memory"
         where = f"{' or '.join(inside)} ({whole})" if inside else whole

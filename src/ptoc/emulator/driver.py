@@ -17,7 +17,7 @@ from ptoc.emulator.report import Report
 from ptoc.errors import Error, Location
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint64)
-_SLICE = 50_000  # instructions between chances to see a Ctrl-C
+_SLICE = 20_000  # instructions between chances to see a Ctrl-C
 _RESIDENT_BLOCKS = 8 * PROCESSORS
 
 
@@ -64,6 +64,7 @@ def _run(device: Device, diagnosis: Diagnosis) -> None:
         if status != Status.POLLING:
             continue
         has_room = len(residents) * machine.cluster_blocks < _RESIDENT_BLOCKS
+        has_room &= 2 * machine.heap_top < machine.heap + machine.heap_end
         if cluster.polls_globally and has_room and machine.clusters_started < machine.clusters:
             residents.appendleft(device.add_cluster())
         elif machine.changes != changes:

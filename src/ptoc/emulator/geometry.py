@@ -22,6 +22,7 @@ class Geometry(NamedTuple):
     cluster: Extents
     dynamic_shared_bytes: int
     shared_end: int
+    registers: int  # the most that ptxas can have given each thread
 
 
 def coordinates(number: int, extents: Extents) -> Extents:
@@ -66,4 +67,6 @@ def plan(kernel: Kernel, grid: Any, block: Any, cluster: Any, shared_bytes: Any)
     most = _SHARED_KIB.get(kernel.module.target.partition("_")[2], 227) << 10
     if end - SHARED_START > most:
         raise error(f"a block needs {end - SHARED_START} bytes of shared memory; {kernel.module.target} has {most}")
-    return Geometry(grid, block, cluster, int(shared_bytes), end)
+    resident_threads = max(prod(block) * prod(directives.get("minnctapersm", [1])), 1)
+    registers = min(65536 // resident_threads, 256, *directives.get("maxnreg", [])) & -8
+    return Geometry(grid, block, cluster, int(shared_bytes), end, registers)

@@ -24,6 +24,7 @@ _CHANNEL_USERS = {
     Channel.COPY: ("cp.async.ca", "cp.async.cg", "cp.async.mbarrier"),
     Channel.PROXY_PROGRAM: ("wgmma", *_BULK),
     Channel.PROXY_COPY: ("cp.async.ca", "cp.async.cg"),
+    Channel.PROXY_GLOBAL: _BULK,
     Channel.FENCED_NEAR: _FENCES,
     Channel.FENCED_FAR: _FENCES,
     Channel.BULK_READ: _BULK,

@@ -7,8 +7,8 @@ from ptoc.emulator.machine import barriers, clocks, releases
 from ptoc.emulator.machine.faults import fail
 from ptoc.emulator.machine.memory import Space
 from ptoc.emulator.machine.state import Channel, Scope
-from ptoc.emulator.native.control import give
-from ptoc.emulator.native.values import BOOL, U32, U64, ballot
+from ptoc.emulator.native.control import give, give_if
+from ptoc.emulator.native.values import BOOL, S32, U32, U64, ballot
 
 
 @instruction("bra")
@@ -54,10 +54,16 @@ def order_launches(op: Op) -> None:
 
 @instruction("setmaxnreg.inc", "setmaxnreg.dec")
 def set_register_count(op: Op) -> None:
+    """A warp that wants more registers waits until others of its block have given them up."""
     op.wait_for_whole_warp()
     count = op[0].uniform(op.type("u32"))
     template = "asks for {0} registers, not a multiple of 8 from 24 to 256"
     op.fail_if((count < 24) | (count > 256) | (count % 8 != 0), "illegal", template, 0, count)
+    warp = op.warp
+    more = count.view(S32) - op.machine.initial_registers - warp.registers_gained
+    give_if(more > warp.block.spare_registers, op.mask)
+    warp.block.spare_registers -= more
+    warp.registers_gained += more
 
 
 @instruction("bar.warp.sync")
@@ -68,12 +74,12 @@ def warp_barrier(op: Op) -> None:
 @instruction("bar", "barrier")
 def block_barrier(op: Op) -> None:
     op.take("cta")
-    op.take("aligned")
+    aligned = bool(op.take("aligned")) or op.name == "bar"
     action = op.need("sync", "arrive", "red")
     first = int(action == "red")  # a reduction has a result before the barrier's number, and a vote at the end
     threads = op[first + 1].uniform(U32) if len(op) > 2 * first + 1 or action == "arrive" else 0
     votes = ballot(op[max(len(op) - 1, 2)].read(BOOL)) if first else 0
-    staying = barriers.sync_block(op.warp, op.mask, op[first].uniform(U32), threads, action != "arrive", votes)
+    staying = barriers.sync_block(op.warp, op.mask, op[first].uniform(U32), threads, action != "arrive", aligned, votes)
     op.finish_without(staying)
     if action == "red":
         how, count = op.need("popc", "and", "or"), op.warp.votes_for
@@ -119,9 +125,12 @@ def async_proxy_fence(op: Op) -> None:
         op.need("acquire", "release")
         op.need("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
         op.need("cluster")
-    op.space("global", "shared")
-    clocks.promote(op.warp, op.mask, Channel.PROGRAM, Channel.PROXY_PROGRAM)
-    clocks.promote(op.warp, op.mask, Channel.COPY, Channel.PROXY_COPY)
+    space = op.space("global", "shared")
+    if space != Space.GLOBAL:
+        clocks.promote(op.warp, op.mask, Channel.PROGRAM, Channel.PROXY_PROGRAM)
+        clocks.promote(op.warp, op.mask, Channel.COPY, Channel.PROXY_COPY)
+    if space in (Space.GLOBAL, Space.GENERIC):
+        clocks.promote(op.warp, op.mask, Channel.PROGRAM, Channel.PROXY_GLOBAL)
 
 
 @instruction("fence.proxy.alias", "membar.proxy.alias")

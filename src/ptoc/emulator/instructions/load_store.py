@@ -16,7 +16,7 @@ _SPACES = ("global", "shared", "local", "param", "const")
 
 
 def _elements(op: Op, operand: Operand) -> tuple[Type, list[Operand]]:
-    type, count = op.type(*_TYPES), int(op.take("v2", "v4")[1:] or 1)
+    type, count = op.type(*_TYPES), int(op.take("v2", "v4", "v8")[1:] or 1)
     if type.size * count > 16:
         op.unsupported("it moves more than 16 bytes")
     op.ignore_cache_hints()
@@ -38,7 +38,7 @@ def _checked(op: Op, space: Space) -> Value:
 def load_from_memory(op: Op) -> None:
     warp, space = op.warp, op.space(*_SPACES)
     scope, acquiring = _ordering(op, "acquire")
-    op.take("nc")
+    non_coherent = op.take("nc")
     op.take("ca", "cg", "cs", "lu", "cv")
     type, destinations = _elements(op, op[0])
     size = type.size * len(destinations)
@@ -47,6 +47,8 @@ def load_from_memory(op: Op) -> None:
         shadow.begin(warp, scope=scope)
         for lane in set_bits(op.mask):
             place = op.machine.places[lane]
+            if non_coherent:
+                shadow.insist_on_unwritten(warp, lane, place, hosts[lane], size)
             record = shadow.read(warp, lane, place, hosts[lane], size)
             if scope != Scope.WEAK:
                 with when(record.address):

@@ -13,7 +13,7 @@ from ptoc.emulator.native.control import below, give, give_if, set_bits, when
 from ptoc.emulator.native.jit import routine
 from ptoc.emulator.native.values import U32, U64, Value, ballot, count_ones, select
 
-_OF_BLOCK = 1 << 32  # in `Warp.awaited`, tells a barrier's number from a mask of lanes
+_OF_BLOCK = 1 << 32  # in `Warp.awaited`, tells a barrier's number from a mask of lanes; the bits above say which kind
 
 
 def _come(warp: Warp, mask: Value, key: Value) -> Value:
@@ -65,16 +65,21 @@ def exchange(warp: Warp, mask: Value, members: Value, values: Value, kind: int) 
     return _leave(warp, mask)
 
 
-@routine(Warp, U32, U32, U32, U32, U32)
-def sync_block(warp: Warp, mask: Value, number: Value, threads: Value, waits: Value, votes: Value) -> None:
-    """`threads` is 0 for all that have not ended. Warps arrive whole, once all their lanes have come."""
+@routine(Warp, U32, U32, U32, U32, U32, U32)
+def sync_block(
+    warp: Warp, mask: Value, number: Value, threads: Value, waits: Value, aligned: Value, votes: Value
+) -> None:
+    """`threads` is 0 for all that have not ended. Warps arrive whole, once all their lanes have come.
+
+    If it is `aligned`, they must come to the same instruction.
+    """
     block = warp.block
     template = "names barrier {0} for {1} threads; there are 16 barriers, and threads come in multiples of 32"
     fail_if(warp, select((number >= BARRIERS) | (threads % 32 != 0), mask, 0), "illegal", template, 0, number, threads)
     barrier = block.barriers[number]
     coming = mask & ~warp.passing
     warp.votes = warp.votes & ~coming | votes & coming
-    present = _come(warp, mask, number.to(U64) + _OF_BLOCK)
+    present = _come(warp, mask, (aligned * warp.current).to(U64) << 33 | _OF_BLOCK | number)
     with when((present == warp.live) & (barrier.waiting >> warp.number & 1 == 0)):
         clocks.release(warp, present, barrier.clock)
         barrier.arrived += 32

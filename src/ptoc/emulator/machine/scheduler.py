@@ -76,7 +76,7 @@ def _start_next(cluster: Cluster) -> None:
     clock_bytes = cluster.clock_length * 4
     fill(cluster.arrivals, 0, clock_bytes)
     for rank in below(machine.cluster_blocks):
-        block = cluster.blocks[rank].set(live_warps=machine.block_warps, visited=0)
+        block = cluster.blocks[rank].set(live_warps=machine.block_warps, spare_registers=0, visited=0)
         for axis, inner in enumerate(_coordinates(rank, shape)):
             cluster.id[axis], block.id_in_cluster[axis] = ids[axis], inner
             block.id[axis] = ids[axis] * shape[axis] + inner

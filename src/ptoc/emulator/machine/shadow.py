@@ -18,20 +18,23 @@ from ptoc.emulator.native.control import Variable, below, forever, give, give_if
 from ptoc.emulator.native.jit import routine
 from ptoc.emulator.native.structs import Array
 from ptoc.emulator.native.values import (
+    S16,
     U8,
     U32,
     U64,
     Value,
     ballot,
     copy,
+    flags_of,
     load,
     minimum,
+    reduce,
     select,
     text,
     trailing_zeros,
 )
 
-_GLANCE = 8  # how far a list is usually searched for accesses to replace
+_FEW = 8
 _WRITES, _READS, _ATOMICS = range(3)  # the lists of a cell
 
 
@@ -79,12 +82,6 @@ def _walk(machine: Machine, cell: Cell, which: int, limit: Value | None = None) 
             access.next, machine.free_accesses = machine.free_accesses, index
 
 
-def _search_limit(machine: Machine) -> Value:
-    """Lists of readers can be long. Searching one to its end now and then is enough to keep it from growing."""
-    machine.random = machine.random * 1664525 + 1013904223
-    return select(machine.random >> 27 == 0, -1, _GLANCE)
-
-
 def _unordered(warp: Warp, lane: Value, earlier: Access) -> Value:
     """The lanes of an earlier access that the cluster's clocks do not put before this lane."""
     known = clocks.known_lanes(warp, lane, earlier.channel.to(U32), earlier.agent.to(U32), earlier.time)
@@ -128,7 +125,12 @@ def _insist_on_order(
             _blame(warp, earlier, other)
             with when(_in_flight(warp, earlier, other)):
                 fail(
-                    warp, lane, "async_read", "{access} {place} while {other}'s {operation} is in flight", place, verbs
+                    warp,
+                    lane,
+                    "async_read",
+                    "{access} {place} while a {operation} of {other} that {uses} it may still be in flight",
+                    place,
+                    verbs,
                 )
             fail(
                 warp, lane, "race", "{access} {place}, which {other} {accessed}, and nothing orders them", place, verbs
@@ -157,7 +159,8 @@ def _in_flight(warp: Warp, earlier: Access, lane: Value) -> Value:
 
 @routine(Warp, U32, U64, Access, U32)
 def _insist_on_proxy_fence(warp: Warp, lane: Value, place: Value, earlier: Access, verbs: Value) -> None:
-    channel = earlier.channel.to(U32) + Channel.PROXY_PROGRAM
+    in_shared = place >> addresses.WINDOW_BITS == addresses.SHARED
+    channel = select(in_shared, earlier.channel.to(U32) + Channel.PROXY_PROGRAM, Channel.PROXY_GLOBAL)
     fenced = clocks.known_lanes(warp, lane, channel, earlier.agent.to(U32), earlier.time)
     lanes = earlier.lanes & ~fenced & ~_unordered(warp, lane, earlier)
     with when(lanes):
@@ -174,47 +177,67 @@ def _check_proxy(warp: Warp, lane: Value, place: Value, earlier: Access, writes:
 
 def _suspect_unwritten(warp: Warp, lane: Value, place: Value, cell: Cell, bytes: Value) -> None:
     unwritten, suspicion = bytes & ~cell.initialised, warp.machine.suspicion
-    with when(unwritten), when((place >> addresses.WINDOW_BITS == addresses.SHARED) & (suspicion.kind == 0)):
+    reserved = place.bit_field(0, addresses.RANK_SHIFT) < addresses.SHARED_START  # its users clear single bits
+    in_shared = place >> addresses.WINDOW_BITS == addresses.SHARED
+    with when(unwritten), when(in_shared & ~reserved & (suspicion.kind == 0)):
         first, template = place & -16 | trailing_zeros(unwritten), text("reads {place}, which nothing has written")
         describe(suspicion, warp, lane, text("uninitialized"), template, first, 0, 0)
 
 
+@routine(Warp, Cell)
+def _tidy(warp: Warp, cell: Cell) -> None:
+    """Drop each access that its thread has repeated since, and of other clusters all but the latest to each byte."""
+    machine, length = warp.machine, Variable(0)
+    for which in _WRITES, _READS, _ATOMICS:
+        foreign = Variable(0)
+        machine.tidyings += 1
+        for old in _walk(machine, cell, which):
+            bytes = old.bytes
+            with when(old.cluster != warp.cluster.number):
+                old.bytes = bytes & ~foreign.value
+                foreign.value |= bytes
+            with when(old.cluster == warp.cluster.number):
+                kind = (old.agent.to(U32) << 8 | old.channel) << 8 | old.scope
+                later = machine.later_accesses[kind * 0x9E3779B1 >> 24]
+                stale = (later.kind != kind) | (later.tidying != machine.tidyings)
+                lanes = select(stale, 0, later.lanes.all)
+                later.set(kind=kind, tidying=machine.tidyings)
+                later.lanes.all = lanes | select(flags_of(bytes), old.lanes, 0)
+                old.lanes &= ~reduce("and", select(flags_of(bytes), lanes, -1))
+            length.value += (old.lanes != 0) & (old.bytes != 0)
+    cell.credit = minimum(length.value + _FEW, S16.highest)
+
+
 def _record(warp: Warp, lane: Value, cell: Cell, which: int, bytes: Value) -> Access:
-    """Add the access under way to a list, and drop from it what that makes redundant."""
+    """Add the access under way to a list. The cell is tidied whenever it may have doubled in length."""
     machine = warp.machine
     new = machine.access
-    cluster, channel, agent, scope = new.cluster, new.channel, new.agent, new.scope
+    cluster, channel, agent = new.cluster, new.channel, new.agent
     by_lane = channel < Channel.LDMATRIX
-    bit, foreign = select(by_lane, 1 << lane, 1), Variable(0)
-    heads = Array(U32, cell.address)
+    bit, heads = select(by_lane, 1 << lane, 1), Array(U32, cell.address)
     with when(heads[which]):
         head = Access(heap.address_of(machine, heads[which]))
         twin = (head.bytes == bytes) & (head.pc == new.pc) & (head.time == new.time) & (head.agent == agent)
         with when(twin & (head.cluster == cluster) & (head.channel == channel)):
             head.lanes |= bit
             give(head.address)
-    for old in _walk(machine, cell, which, _search_limit(machine)):
-        with when(old.cluster != cluster):  # of other clusters only the latest access to each byte is kept
-            covered = foreign.value
-            foreign.value |= old.bytes
-            old.bytes &= ~covered
-        same = (old.cluster == cluster) & (old.agent == agent) & (old.channel == channel) & (old.scope == scope)
-        with when(same & (old.bytes & ~bytes == 0)):
-            old.lanes &= ~bit
+        cell.credit -= 1
+        with when((cell.credit.view(S16) < 0) | (head.cluster != cluster) & (head.next != 0)):
+            _tidy(warp, cell)
     with when(machine.free_accesses == 0):
         machine.free_accesses = heap.index_of(machine, heap.allocate(machine, Access.SIZE))
     index = machine.free_accesses
     added = Access(heap.address_of(machine, index))
     machine.free_accesses = added.next
     added.set(next=heads[which], time=new.time, pc=new.pc, lanes=bit, cluster=cluster, releases=0, bytes=bytes)
-    added.set(thread=warp.first_thread + select(by_lane, 0, lane), agent=agent, channel=channel, scope=scope)
+    added.set(thread=warp.first_thread + select(by_lane, 0, lane), agent=agent, channel=channel, scope=new.scope)
     heads[which] = index
     return added
 
 
 def _atomics_limit(machine: Machine) -> Value:
     """Atomics conflict with one another only if a scope is too narrow, which the latest few are enough to show."""
-    return select(machine.access.scope == Scope.WEAK, -1, _GLANCE)
+    return select(machine.access.scope == Scope.WEAK, -1, _FEW)
 
 
 @routine(Warp, U32, U64, U64, U32, result=Access)
@@ -229,6 +252,18 @@ def read(warp: Warp, lane: Value, place: Value, host: Value, size: Value) -> Non
                 _check_proxy(warp, lane, place, earlier, writes=False)
     _suspect_unwritten(warp, lane, place, cell, bytes)
     give(_record(warp, lane, cell, _READS, bytes).address)
+
+
+@routine(Warp, U32, U64, U64, U32)
+def insist_on_unwritten(warp: Warp, lane: Value, place: Value, host: Value, size: Value) -> None:
+    """No barrier or fence makes a write visible to ld.global.nc."""
+    cell = cell_of(warp, place, host)
+    give_if(cell.address == 0)
+    for which in _WRITES, _ATOMICS:
+        for earlier in _walk(warp.machine, cell, which):
+            with when(earlier.bytes & bytes_of(host, size)):
+                _blame(warp, earlier, trailing_zeros(earlier.lanes))
+                fail(warp, lane, "race", "reads {place} through the non-coherent cache after {other} wrote it", place)
 
 
 @routine(U64, U64, U32)

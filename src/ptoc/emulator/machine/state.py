@@ -24,17 +24,18 @@ class Channel(IntEnum):
     # One agent for each thread.
     PROGRAM = 0  # its own loads and stores
     COPY = 1  # cp.async
-    PROXY_PROGRAM = 2  # those two again, as far as a proxy fence has followed them
+    PROXY_PROGRAM = 2  # those two again, as far as a proxy fence for shared memory has followed them
     PROXY_COPY = 3
-    FENCED_NEAR = 4  # the first again, as far as any memory fence has followed it
-    FENCED_FAR = 5  # or one for the whole GPU
-    BULK_READ = 6  # the source of a copy in a bulk group
-    BULK_WRITE = 7  # and its destination
+    PROXY_GLOBAL = 4  # the first again, as far as a proxy fence for global memory has followed it
+    FENCED_NEAR = 5  # or any memory fence
+    FENCED_FAR = 6  # or one for the whole GPU
+    BULK_READ = 7  # the source of a copy in a bulk group
+    BULK_WRITE = 8  # and its destination
     # One agent for each warp.
-    LDMATRIX = 8
-    WGMMA = 9
+    LDMATRIX = 9
+    WGMMA = 10
     # One agent for each mbarrier: the copies that signal it.
-    MBARRIER = 10
+    MBARRIER = 11
 
 
 THREAD_CHANNELS = Channel.LDMATRIX
@@ -96,7 +97,8 @@ class Cell(Struct):
     writes = Field(U32)
     reads = Field(U32)
     atomics = Field(U32)  # every write that is not weak
-    initialised = Field(U32)  # a bit for each byte
+    initialised = Field(U16)  # a bit for each byte
+    credit = Field(U16)  # how many more accesses may be added before it is tidied
 
 
 class Access(Struct):
@@ -113,6 +115,14 @@ class Access(Struct):
     agent = Field(U16)
     channel = Field(U8)
     scope = Field(U8)
+
+
+class LaterAccesses(Struct):
+    """While a list is tidied: the lanes that have accessed each byte, in one way, since the entry at hand."""
+
+    lanes = Field(U32, 16)
+    kind = Field(U32)  # agent, channel and scope
+    tidying = Field(U64)
 
 
 class Release(Struct):
@@ -205,6 +215,7 @@ class Warp(Struct):
     frozen_for = Field(U32)  # the lane whose own clock it includes, as a mask
     last_acquires = Field(U32, 32)
     shared_acquires = Field(U32)  # the cluster's latest when the warp last ran a shuffle or a vote
+    registers_gained = Field(S32)  # by setmaxnreg, for each thread
     wgmmas_issued = Field(U32)
     wgmmas_done = Field(U32)
     wgmma_fences = Field(U32)
@@ -238,6 +249,7 @@ class Block(Struct):
     exits = Field(U64)  # a clock of the threads that have ended
     rank = Field(U32)
     live_warps = Field(U32)
+    spare_registers = Field(S32)  # what setmaxnreg has given up, for one thread of each warp
     visited = Field(U32)  # another block has used its shared memory
     id = Field(U32, 3)
     id_in_cluster = Field(U32, 3)
@@ -300,6 +312,7 @@ class Machine(Struct):
     shared_pitch = Field(U32)
     dynamic_shared_bytes = Field(U32)
     local_bytes = Field(U32)
+    initial_registers = Field(S32)
     register_use_bytes = Field(U32)
     clusters = Field(U64)
     clusters_started = Field(U64)
@@ -322,7 +335,8 @@ class Machine(Struct):
     heap_top = Field(U64)
     heap_end = Field(U64)
     free_accesses = Field(U32)
-    random = Field(U32)
+    tidyings = Field(U64)
+    later_accesses = Inline(LaterAccesses, 256)  # a hash table, in which a collision only forgets
     thread_channels = Field(U32)  # a bit for each that the kernel needs
     channel_starts = Field(U32, len(Channel))
     clock_bytes = Field(U32)
