@@ -50,7 +50,7 @@ __all__ = [  # noqa: RUF022
     "sigmoid", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "rint",
     "bitcast", "split_bits", "broadcast_to", "reshape", "transpose", "expand_dims", "concatenate", "stack", "split",
     "take", "take_along_axis", "matmul", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all",
-    "cumsum", "cumprod", "topk", "sort", "argsort", "divide",
+    "cumsum", "cumprod", "topk", "sort", "argsort", "divide", "var",
 ]  # fmt: skip
 
 const: TypeAlias = Annotated[Any, "const"]  # marks a parameter whose value is known at compile time
@@ -280,7 +280,7 @@ def _method(name: str) -> Callable[..., Tile]:
 
 reshape, transpose, matmul = map(_method, ("reshape", "transpose", "__matmul__"))
 sum, prod, mean, max, min, any, all = map(_method, ("sum", "prod", "mean", "max", "min", "any", "all"))
-argmax, argmin, cumsum, cumprod = map(_method, ("argmax", "argmin", "cumsum", "cumprod"))
+var, argmax, argmin, cumsum, cumprod = map(_method, ("var", "argmax", "argmin", "cumsum", "cumprod"))
 
 
 # Order. Ties keep their order, and NaNs come last.

@@ -55,7 +55,7 @@ class Writer:
         return "\n".join([*helper, *kernel, "    out[2] = kept[0]", ""])
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 300])
 def test_a_random_program(seed):
     text, namespace = Writer(seed).program(), {}
     exec(text, namespace)

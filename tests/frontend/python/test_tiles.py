@@ -58,7 +58,7 @@ FLOAT_FUNCTIONS = {
     "exponentials": lambda x, y: np.exp(x) + np.exp2(y) + np.log(abs(x)) + np.log2(abs(y)),
     "trigonometry": lambda x, y: np.sin(x) + np.cos(y) + np.tanh(x),
     "roots and powers": lambda x, y: np.sqrt(abs(x)) + abs(x) ** y + 3**y + x**-2 + x ** np.rint(y),
-    "rounding": lambda x, y: np.floor(x) + np.ceil(y) + x // 0.5 + x % y + x / y + x.mean(0),
+    "rounding": lambda x, y: np.floor(x) + np.ceil(y) + x // 0.5 + x % y + x / y + x.mean(0) + x.var(0),
 }
 
 
@@ -105,6 +105,14 @@ def type_of(function):
 )
 def test_promotion(function, dtype):
     assert type_of(function) is dtype
+
+
+def test_a_type_equals_numpys():
+    def choose(tile, count, scale):
+        half = tile(pt.f16)
+        return half if half.dtype == np.float16 and half.dtype not in (np.float32, pt.bf16) else scale
+
+    assert type_of(choose) is pt.f16
 
 
 def test_signed_division_floors_whether_folded_or_not():

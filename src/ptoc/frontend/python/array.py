@@ -14,14 +14,7 @@ from ptoc.frontend.python.tile import Tile, as_keys, as_tile, describe, integer,
 from ptoc.frontend.python.trace import current
 from ptoc.ir.core import Shape, Value
 from ptoc.ir.ops import View
-from ptoc.isa.dtypes import DType, bf16, boolean, f16, f32, f64, i32, i64, u32, u64
-
-_WORDS = (i32, u32, i64, u64)
-ATOMIC_TYPES = {
-    "add": (*_WORDS, f16, bf16, f32, f64),
-    **dict.fromkeys(("min", "max", "exch", "cas"), (*_WORDS, f32, f64)),
-    **dict.fromkeys(("and", "or", "xor"), _WORDS),
-}
+from ptoc.isa.dtypes import DType, boolean, i64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -288,9 +281,10 @@ def store(array: Array, origin: Any, tile: Any, mask: Any = None) -> None:
 
 def atomic(kind: str, array: Array, origin: Any, tile: Any, mask: Any = None, expected: Any = None) -> Tile:
     window = _target(array, origin, tile, mask)
-    if array.dtype not in ATOMIC_TYPES[kind]:
-        types = ", ".join(map(str, ATOMIC_TYPES[kind]))
-        raise Error(f"atomic_{kind} works on {types}, and {array.name} holds {array.dtype}")
+    is_bitwise = kind in ("and", "or", "xor")
+    if array.dtype.bits < 8 or array.dtype is boolean or (is_bitwise and array.dtype.is_float):
+        wanted = "integers" if is_bitwise else "numbers"
+        raise Error(f"atomic_{kind} works on {wanted} of 8 bits or more, and {array.name} holds {array.dtype}")
     data, mask = window.whole(tile), window.mask(mask)
     expected = window.whole(expected) if kind == "cas" else None
     return window.outward(current().atomic(kind, window.root, window.origin, data, mask, expected))

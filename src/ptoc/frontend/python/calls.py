@@ -13,11 +13,11 @@ from typing import Any
 from ptoc.errors import Error
 from ptoc.frontend.python.builtins import stand_in
 from ptoc.frontend.python.control import FLAGS, RESULT, RETURNS
-from ptoc.frontend.python.scope import Scope, summary
+from ptoc.frontend.python.scope import Scope, always_jumps, summary
 from ptoc.frontend.python.source import Definition, FunctionNode, find_definition, is_library
 from ptoc.frontend.python.statements import Statements
 from ptoc.frontend.python.tile import Tile, describe
-from ptoc.frontend.python.trace import current
+from ptoc.frontend.python.trace import CALL_STEPS, current
 
 
 class Frame(Statements):
@@ -76,6 +76,7 @@ class Helper:
             raise Error(f"cannot call {name}: {mismatch}") from None
         bound.apply_defaults()
         trace = current()
+        trace.step(CALL_STEPS)
         site = trace.location
         with trace.nested():
             trace.calls.append((name, site))
@@ -114,6 +115,6 @@ def run_body(definition: Definition, outer: Scope | FunctionType, arguments: dic
     with frame.blamed():
         frame.at(node)
         result = scope.read(RESULT) if RESULT in scope.variables else None
-        if result is not None and scope.variables[RETURNS] is not True:
+        if result is not None and scope.variables[RETURNS] is not True and not always_jumps(body):
             raise Error("this function returns a value on some run-time paths and nothing on others")
     return result

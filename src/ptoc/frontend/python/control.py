@@ -141,6 +141,10 @@ def repeat(state: State, loop: Loop) -> None:
     assigned = [slot for slot in before if slot[0] == own and slot[1] in loop.assigned]
     carried = {(slot, ()): before[slot].value.type for slot in assigned if isinstance(before[slot], Tile)}
     numbers = [slot for slot in assigned if isinstance(before[slot], int | float)]
+    # An outer loop is built several times too. Were nothing remembered, each level would double the work.
+    plain = {slot: joined_type(before[slot], before[slot]) for slot in numbers}
+    keys = {slot: (b.location, *b.calls, slot[1], type) for slot, type in plain.items()}
+    carried |= {(slot, ()): type for slot, type in plain.items() if keys[slot] in b.counters}
     while True:
         del b.block.ops[start:]
         initial = [as_type(leaf(before[slot], path), type) for (slot, path), type in carried.items()]
@@ -152,12 +156,13 @@ def repeat(state: State, loop: Loop) -> None:
                 # A number's first value may be one, such as a zero divisor, that the failing line never sees.
                 if isinstance(error, NeedsConstant) or all((slot, ()) in carried for slot in numbers):
                     raise
-                carried = {(slot, ()): joined_type(before[slot], before[slot]) for slot in numbers} | carried
+                carried = {(slot, ()): type for slot, type in plain.items()} | carried
                 numbers = []
                 continue
             end = state.read()
         if _settle(state, own, before, entry, end, carried):
             break
+    b.counters.update(keys[slot] for slot, type in plain.items() if carried.get((slot, ())) == type)
     _finish(state, loop, block, before, end, carried, initial, again)
 
 

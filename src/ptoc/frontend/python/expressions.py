@@ -18,9 +18,9 @@ from ptoc.frontend.python.control import CHOICE, branch
 from ptoc.frontend.python.scope import Scope, suggestion
 from ptoc.frontend.python.source import FunctionNode, Source
 from ptoc.frontend.python.state import State
-from ptoc.frontend.python.tile import Tile, describe
+from ptoc.frontend.python.tile import Tile, as_dtype, describe
 from ptoc.frontend.python.trace import NeedsConstant, current
-from ptoc.isa.dtypes import boolean
+from ptoc.isa.dtypes import DType, boolean
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -295,13 +295,16 @@ def negation(condition: bool | Tile) -> bool | Tile:
 
 def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, ast.In | ast.NotIn):
-        found = _any([left == item for item in right]) if is_run_time((left, right)) else left in right
+        by_item = isinstance(left, DType) or is_run_time((left, right))
+        found = _any([_compare(ast.Eq(), left, item) for item in right]) if by_item else left in right
         return found if isinstance(op, ast.In) else negation(found)
     if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, tuple) and isinstance(right, tuple):
         differs = len(left) != len(right) or _any([_compare(ast.NotEq(), x, y) for x, y in zip(left, right)])
         return differs if isinstance(op, ast.NotEq) else negation(differs)
     if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, Array) and isinstance(right, int | float | Tile):
         raise Error(f"{left.name} is an array in memory, not a tile{left.advice}")
+    if isinstance(left, DType) and isinstance(right, type | np.dtype):  # x.dtype == np.float16
+        right = as_dtype(right)
     return OPERATORS[type(op)](left, right)
 
 

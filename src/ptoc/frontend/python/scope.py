@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
@@ -94,7 +95,7 @@ def _inner(node: ast.AST) -> list[ast.AST]:
     return [*lists, node.target] if hasattr(node, "target") else lists
 
 
-def always_jumps(statements: list[ast.stmt]) -> bool:
+def always_jumps(statements: Sequence[ast.stmt]) -> bool:
     """Whether these statements plainly never reach their end."""
     last = statements[-1] if statements else None
     if isinstance(last, ast.If):

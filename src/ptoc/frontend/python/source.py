@@ -138,7 +138,10 @@ def _own_lines(code: CodeType, lines: Sequence[str]) -> str:
     first, last = code.co_firstlineno, _last_line(code)
     if code.co_name == "<lambda>" or first > len(lines):
         return ""
-    header = "\n" * (first - 2) + "if 1:\n" if lines[first - 1][0].isspace() else "\n" * (first - 1)
+    indent = len(lines[first - 1]) - len(lines[first - 1].lstrip())
+    while last < len(lines) and lines[last][: indent + 1].isspace():  # Python drops code that cannot be reached
+        last += 1
+    header = "\n" * (first - 2) + "if 1:\n" if indent else "\n" * (first - 1)
     return header + "".join(lines[first - 1 : last])
 
 

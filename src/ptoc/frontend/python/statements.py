@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,8 @@ from ptoc.frontend.python.trace import NeedsConstant, NotConstant
 from ptoc.ir.core import Value
 
 _CALLS_SHOWN = 4
+_MOST_FAILED_UNROLLINGS = 256  # each loop around a true mistake would double the attempts
+_WHILE_STEPS = 4  # its end cannot be foreseen, so each turn counts for more
 _KEYWORDS = {"Delete": "del", "ImportFrom": "import", "ClassDef": "class", "TryStar": "try"}
 
 
@@ -116,7 +119,8 @@ class Statements(Expressions):
     def _Raise(self, node: ast.Raise) -> None:
         failure = node.exc and self.evaluate(node.exc)
         self.at(node)
-        raise Error(str(failure) if isinstance(failure, Exception) else "this `raise` is reached at compile time")
+        cause = str(failure) if isinstance(failure, Exception) else "this `raise` is reached"
+        raise Error(f"{cause} (`raise` acts at compile time; `assert` checks run-time values)")
 
     # Jumps and branches
 
@@ -199,6 +203,7 @@ class Statements(Expressions):
 
         def unroll() -> None:
             while True:
+                self.trace.step(_WHILE_STEPS)
                 self.run(node.body)
                 self.scope.variables[SKIPS] = stops = self.scope.variables[BREAKS]
                 if isinstance(stops, Tile):
@@ -239,7 +244,12 @@ class Statements(Expressions):
             try:
                 unroll()
             except NeedsConstant as other:
-                raise other if other.location else obstacle from None
+                failure = other if other.location else obstacle
+                self.trace.failed_unrollings += 1
+                if self.trace.failed_unrollings > _MOST_FAILED_UNROLLINGS:
+                    raise Error(failure.cause, failure.location) from None
+                raise failure from None
+        self.trace.failed_unrollings = 0
 
     def _count(
         self, node: ast.For, subject: RunTimeRange | Enumerated, turn: Callable[[Any], None], certain: bool = True
@@ -283,5 +293,5 @@ class Statements(Expressions):
 def _in_plain_words(failure: Exception) -> str:
     if isinstance(failure, RecursionError):
         return "calls or expressions are nested too deeply here"
-    message = str(failure).replace("Tile.", "").replace("'Tile'", "tile").replace("_reduction.<locals>.", "this ")
+    message = re.sub(r"\w+\.<locals>\.", "", str(failure)).replace("Tile.", "").replace("'Tile'", "tile")
     return message if isinstance(failure, TypeError) else f"{type(failure).__name__}: {message}"

@@ -171,6 +171,9 @@ class Tile:
         total = (self if self.dtype.is_float else self.astype(f32)).sum(axis, keepdims)
         return total / (self.size // total.size)
 
+    def var(self, axis: Axes = None, keepdims: bool = False) -> Tile:
+        return ((self - self.mean(axis, keepdims=True)) ** 2).mean(axis, keepdims)
+
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tile:
         return Tile(reductions.arg_extreme(current(), "max", self.value, as_axis(axis), keepdims))
 

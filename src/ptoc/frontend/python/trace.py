@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 64
 MAX_STEPS = 1_000_000  # operations and statements, after unrolling
+CALL_STEPS = 20  # so that runaway recursion meets the limit as soon as a runaway loop does
 _MAX_FOLDED_STEPS = 50_000  # beyond these, a loop over constants is left to run time
 
 _active: ContextVar[Trace] = ContextVar("trace")
@@ -38,6 +39,8 @@ class Trace(Builder):
         self.calls: list[tuple[str, Location | None]] = []  # each running helper, and where it was called
         self.scopes: list[Scope] = []  # of the kernel and of those helpers
         self.steps = 0
+        self.failed_unrollings = 0  # in a row
+        self.counters: set[Hashable] = set()  # the variables that loops were found to carry as plain scalars
         self._depth = 0
         self._visible: set[Value] = set()
         self._folding_until: int | None = None
@@ -109,8 +112,8 @@ class Trace(Builder):
         finally:
             self._folding_until = outer
 
-    def step(self) -> None:
-        self.steps += 1
+    def step(self, cost: int = 1) -> None:
+        self.steps += cost
         self.foresee(0)
 
     def foresee(self, more: int) -> None:
