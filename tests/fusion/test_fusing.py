@@ -85,10 +85,11 @@ WITH_PRODUCTS = {
 }
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("name", WITH_PRODUCTS)
-def test_products_and_their_surroundings_are_one_kernel(name):
+def test_products_and_their_surroundings_are_one_kernel(name, target):
     function, *shapes = WITH_PRODUCTS[name]
-    fused, arrays = ptoc.fuse(function), normal(*shapes)
+    fused, arrays = ptoc.fuse(function, target=target), normal(*shapes)
     (kernel,) = fused.plan(*arrays).kernels
     report, results = assert_close(fused, *arrays, tolerance=3e-3)
     assert report.global_store_bytes == sum(x.nbytes for x in (results if isinstance(results, tuple) else [results]))
@@ -108,6 +109,11 @@ def test_layer_norm_is_one_kernel_with_rows_of_any_length(length):
     arrays = normal((3, length), length, length)
     report, result = assert_close(ptoc.fuse(layer_norm, tiles=(1,)), *arrays, tolerance=1e-3)
     assert report.global_store_bytes == result.nbytes
+
+
+def test_bands_of_tiles_cover_a_ragged_grid():
+    fused = ptoc.fuse(lambda a, b: a @ b.mT, tiles=(1, 16, 16, 16))
+    assert_close(fused, *normal((2, 300, 16), (2, 40, 16)), tolerance=1e-3)
 
 
 def test_a_wide_second_product_gets_a_kernel_of_its_own():

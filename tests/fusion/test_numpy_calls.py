@@ -47,7 +47,7 @@ def test_binary_ufuncs_on_special_values(name):
 CALLS = {
     "powers": lambda x: x**3 + abs(x) ** 0.5 + (x * x + 1) ** -2 + 2**x + x**0,
     "sums": lambda x: (x.sum(), x.sum(0), np.sum(x, (0, 2), keepdims=True), np.add.reduce(x, 1)),
-    "extremes": lambda x: (x.max(1), np.min(x, axis=-1), x.min()),
+    "extremes": lambda x: (x.max(1), np.min(x, axis=-1), x.min(), x.max(0, initial=0.5)),
     "moments": lambda x: (x.mean((1, 2)), x.var(0, ddof=1), np.std(x), np.prod(x, 0)),
     "norms": lambda x: (np.linalg.norm(x, axis=1), np.linalg.norm(x[0]), np.linalg.norm(x, 1, axis=2)),
     "truths": lambda x: ((x > 1).any(2), (x > -1).all(0), (x > 0).sum(1), np.count_nonzero(x > 0), (x > 1).max(0)),

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import ptoc
+from ptoc.targets import TARGETS
 
-EXTENTS = (2, 5, 12, 16, 24, 33, 40, 70)
+EXTENTS = (2, 5, 12, 16, 24, 33, 40, 70, 136)
 UNIT_ROUNDING = {np.float32: 2.0**-24, np.float16: 2.0**-11, ml_dtypes.bfloat16: 2.0**-8}
 
 
@@ -88,13 +89,31 @@ def test_a_random_dag_matches_numpy(seed):
     extents = choose.choices(EXTENTS, k=2)
     inputs = [rng.normal(size=choose.choices(extents, k=2)).astype(dtype) for _ in range(choose.randint(1, 3))]
     function, largest, length = random_function(choose, inputs)
-    tiles = choose.choice([(), (16,), (16, 16), (32, 16, 16), (16, 8, 32, 16)])
-    fused = ptoc.fuse(function, online_softmax=choose.random() < 0.7)
-    modes = max(len(set(table.modes)) for table in fused.plan(*inputs).tables)
+    tiles = choose.choice([(), (16,), (16, 16), (32, 16, 16), (16, 8, 32, 16), (64, 64, 32)])
+    fused = ptoc.fuse(function, online_softmax=choose.random() < 0.7, target=choose.choice(list(TARGETS)))
+    modes = max(map(len, fused.plan(*inputs).tiles))
     expected = function(*(x.astype(float) for x in inputs))
     results = tuple(np.empty(x.shape, np.float32) for x in expected)
-    fused.options(tiles=tiles[: max(modes, 1)] if modes else ()).check(*inputs, out=results)
-    # Each step may round its operands once, and f32 sums of up to 70 terms err by a few units more.
+    fused.options(tiles=tiles[:modes]).check(*inputs, out=results)
+    # Each step may round its operands once, and f32 sums of up to 136 terms err by a few units more.
     tolerance = 2 * length * largest * (UNIT_ROUNDING[dtype] + 8 * UNIT_ROUNDING[np.float32])
     for result, wanted in zip(results, expected):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PTOC_RANDOM_DAGS", 24)) // 2))
+def test_a_random_einsum_of_strided_operands_matches_numpy(seed):
+    choose, rng = random.Random(seed), np.random.default_rng(seed)
+    dtype = choose.choice([np.float32, np.float16, np.float64, np.int32, np.int8])
+    extents = dict(zip("abcdef", [*choose.choices([1, 2, 3, 7, 8], k=3), *choose.choices([5, 16, 20, 33], k=3)]))
+    terms = ["".join(choose.sample("abcdef", choose.randint(0, 4))) for _ in range(choose.randint(1, 3))]
+    used = sorted(set("".join(terms)))
+    equation = f"{','.join(terms)}->{''.join(choose.sample(used, choose.randint(0, min(len(used), 4))))}"
+    # Small integers in each type, so that every order of summing gives one answer.
+    operands = [
+        np.array(rng.integers(-1, 2, [extents[x] for x in term]), dtype, order=choose.choice("CF")) for term in terms
+    ]
+    expected = np.einsum(equation, *(x.astype(np.int64) for x in operands), optimize=True)
+    result = np.empty(expected.shape, np.int32 if np.dtype(dtype).kind == "i" else np.float32)
+    ptoc.einsum.options(target=choose.choice(list(TARGETS))).check(equation, *operands, out=result)
+    np.testing.assert_array_equal(result, expected)

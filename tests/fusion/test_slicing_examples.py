@@ -20,7 +20,7 @@ def halves(*shapes):
 
 def planned(function, arrays, tiles, symmetric=(), **options):
     """The one kernel's table, its compiled form, and its counters from a run that matched numpy."""
-    plan = ptoc.fuse(function, symmetric=symmetric, **options).plan(*arrays, tiles=tiles)
+    plan = ptoc.fuse(function, symmetric=symmetric, target="sm_80", **options).plan(*arrays, tiles=tiles)
     (table,), (kernel,) = plan.tables, plan.kernels
     return table, kernel, plan.check(*arrays, reference=function)
 

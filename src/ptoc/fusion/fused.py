@@ -139,6 +139,7 @@ class Plan:
 
     def __init__(self, fused: Fused, launches: Launches, work: Work) -> None:
         self._fused, self._launches, self._work = fused, launches, work
+        self.tiles = [program.tiling.sizes for program in launches.programs]  # each as `tiles=` would give it
         self.tables = [program.table for program in launches.programs]
 
     def __repr__(self) -> str:

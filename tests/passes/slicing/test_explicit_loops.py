@@ -21,7 +21,7 @@ def halves(*shapes):
     return [rng.normal(size=shape).astype(np.float16) for shape in shapes]
 
 
-@ptoc.kernel
+@ptoc.kernel(target="sm_80")
 def two_products(y, x, v, w):
     first, second = pt.zeros((32, 32), pt.f32), pt.zeros((32, 32), pt.f32)
     for k in range(0, x.shape[1], 32):
@@ -37,7 +37,7 @@ def test_two_reads_share_one_slice():
     assert "x[*,0] is shared with the read on line" in two_products.compile(y, x, v, w).explain()
 
 
-@ptoc.kernel
+@ptoc.kernel(target="sm_80")
 def scores(y, q, keys):
     for t in range(0, keys.shape[0], 32):
         pt.store(y, (0, t), pt.load(q, (0, 0), (32, 32)) @ pt.load(keys, (t, 0), (32, 32)).T)
@@ -50,7 +50,7 @@ def test_a_slice_that_the_loop_does_not_cut_is_hoisted():
     assert "hoisted out of loop 0" in scores.compile(y, q, keys).explain()
 
 
-@ptoc.kernel
+@ptoc.kernel(target="sm_80")
 def gram(y, x):
     i, j = pt.block_id(0) * 32, pt.block_id(1) * 32
     total = pt.zeros((32, 32), pt.f32)

@@ -13,7 +13,8 @@ from ptoc.isa.dtypes import boolean
 from ptoc.isa.formats import FORMATS
 from ptoc.passes.fusion.cells import Cell, CellTable, Origin
 from ptoc.passes.fusion.cost import padded
-from ptoc.passes.fusion.modes import Mode, Sides
+from ptoc.passes.fusion.grid import place_in_grid
+from ptoc.passes.fusion.modes import Mode, Sides, is_matrix_product
 from ptoc.passes.fusion.regions import Store
 from ptoc.passes.fusion.tiles import Tile
 from ptoc.passes.slicing.assignment import LoopId
@@ -43,12 +44,11 @@ class Emitter:
         self.decays: dict[Cell, Tile] = {}  # by how much a running maximum's rise shrinks the sums so far
 
     def run(self) -> None:
-        b, grid = self.b, self.table.grid
-        rest = b.block_id(0) if grid else None
-        for loop in reversed(grid):
-            assert rest is not None
-            index = rest if loop == grid[0] else b.map("mod", rest, self.trips[loop])
-            self.starts[loop], rest = b.mul(index, self.sizes[loop]), b.map("floordiv", rest, self.trips[loop])
+        if grid := self.table.grid:
+            has_products = any(is_matrix_product(cell.node) for cell in self.table.cells())
+            is_banded = has_products and sum(not self.modes[loop].is_single for loop in grid[-2:]) == 2
+            place = place_in_grid(self.b, [self.trips[loop] for loop in grid], is_banded)
+            self.starts = {loop: self.b.mul(index, self.sizes[loop]) for loop, index in zip(grid, place)}
         self.scope(None)
 
     def scope(self, scope: LoopId | None) -> None:

@@ -144,7 +144,9 @@ class _Planner:
         # Splitting comes second, since it may be only the need to repeat work that leaves a kernel so few blocks.
         for ways in (self.cuts(piece), self.splits(piece, fused)):
             for pieces, stored in () if best else ways:
-                time = sum(self.plan(part, stored).tiling.estimate.time for part in pieces)
+                time = 0.0
+                for part in reversed(pieces):  # the last are the smallest, and may already cost too much
+                    time += self.plan(part, stored).tiling.estimate.time if time <= limit else 0
                 if time < limit or limit == math.inf:
                     best, limit = (pieces, stored), time
         return best

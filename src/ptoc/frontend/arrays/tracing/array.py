@@ -81,9 +81,8 @@ class Traced(NDArrayOperatorsMixin):
     def lift(self, other: Any) -> Traced:
         return Traced.of(self.tracer, other)
 
-    def view(self, value: Arranged) -> Traced:
-        if not isinstance(value, Arranged):
-            raise unsupported("ndarray.view")
+    def rearranged(self, value: Arranged) -> Traced:
+        """What in numpy would be a view of this array."""
         result = Traced(self.tracer, value, self.cast)
         result.shares_memory = self.shares_memory = True
         return result
@@ -165,7 +164,7 @@ class Traced(NDArrayOperatorsMixin):
         items[at : at + 1] = [slice(None)] * (self.ndim - len(items) + (... in items))
         picks = [_picked(range(extent), item) for extent, item in zip(self.shape, items)]
         selected = axes.select(self.tracer.graph, self.value, picks)
-        return self.view(axes.reshape(self.tracer.graph, selected, shape))
+        return self.rearranged(axes.reshape(self.tracer.graph, selected, shape))
 
 
 def call(name: str, /, *args: Any, **options: Any) -> Any:

@@ -61,13 +61,15 @@ def product(a: Traced, axis: Any = None, dtype: Any = None, out: Any = None, kee
 
 
 @provides("max", "amax")
-def greatest(a: Traced, axis: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
-    return _reduce("max", a, axis, keepdims, out=out)
+def greatest(a: Traced, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None) -> Traced:
+    result = _reduce("max", a, axis, keepdims, out=out)
+    return result if initial in (None, -math.inf) else maximum(result, initial)
 
 
 @provides("min", "amin")
-def least(a: Traced, axis: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
-    return _reduce("min", a, axis, keepdims, out=out)
+def least(a: Traced, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None) -> Traced:
+    result = _reduce("min", a, axis, keepdims, out=out)
+    return result if initial in (None, math.inf) else minimum(result, initial)
 
 
 @provides("count_nonzero")
@@ -145,7 +147,7 @@ def where(condition: Any, *choices: Any) -> Traced:
 
 @provides("clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Traced:
-    a = traced(a, a_min, a_max, min, max)[0] if not isinstance(a, Traced) and None not in (a_min, a_max) else a
+    a = traced(a, *(limit for limit in (a_min, a_max, min, max) if limit is not None))[0]
     for limit, extreme in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):
         a = a if limit is None else extreme(a, limit)
     return copy(a)
@@ -204,7 +206,7 @@ def _blank(a: Traced) -> np.ndarray:
 def reshape(a: Traced, shape: Any, order: str = "C") -> Traced:
     if order != "C":
         raise unsupported(f"reshaping in the order {order!r}")
-    return a.view(arranging.reshape(a.tracer.graph, a.value, _blank(a).reshape(shape).shape))
+    return a.rearranged(arranging.reshape(a.tracer.graph, a.value, _blank(a).reshape(shape).shape))
 
 
 @provides("transpose")
@@ -212,7 +214,7 @@ def transpose(a: Traced, axes: Any = None) -> Traced:
     order = reversed(range(a.ndim)) if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(moved := tuple(a.value.axes[axis] for axis in order)) != a.ndim:
         raise Error(f"{axes} is not an order of {a.ndim} axes")
-    return a.view(a.value._replace(axes=moved))
+    return a.rearranged(a.value._replace(axes=moved))
 
 
 def _reordered(a: Traced, move: Function, *args: Any) -> Traced:
@@ -238,7 +240,7 @@ def broadcast_to(array: Traced, shape: Any) -> Traced:
     if math.prod(added) == 1:
         return reshape(array, shape)
     pattern = arranging.full(array.tracer.graph, 0, boolean, added)
-    return array.view(array.tracer.map("second", pattern, array.value))
+    return array.rearranged(array.tracer.map("second", pattern, array.value))
 
 
 @provides("repeat")
@@ -264,7 +266,7 @@ def split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
 def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
     a = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     length, others = min(a.shape[-2:]), list(range(1, a.ndim - 1))
-    return a.view(contract([a[..., :length, :length]], [[*others, 0, 0]], [*others, 0]).value)
+    return a.rearranged(contract([a[..., :length, :length]], [[*others, 0, 0]], [*others, 0]).value)
 
 
 @provides("trace")
