@@ -27,12 +27,12 @@ TARGETS = {
         Target("sm_90a", 90, 227 * KIB, (8, 0)),
     )
 }
-DEFAULT_TARGET = "sm_80"
+DEFAULT_TARGET = "sm_90a"
 
 REGISTER_FILE = 65536
 MAX_REGISTERS = 255
 PRODUCER_THREADS = WARPGROUP * WARP_SIZE
-PRODUCER_REGISTERS = 40
+PRODUCER_REGISTERS = 56  # it divides to find its tiles, and with 40 that spills
 
 
 def registers_for_each(threads: int, has_producer: bool = False) -> int:

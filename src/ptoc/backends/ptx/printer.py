@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from ptoc.backends.ptx.code import PREFIXES, Address, Instruction, Operand
 from ptoc.targets import Target
 
-# The first version of PTX that has each feature, where that is later than 7.0.
+# The first version of PTX that has each form of instruction, where its targets are older.
 _VERSIONS = {
-    "cvt.f32.bf16": (7, 1),
-    "L1::no_allocate": (7, 4),
-    "e4m3": (8, 1),
-    "e5m2": (8, 1),
-    "satfinite": (8, 1),
+    r"cvt\.f32\.bf16": (7, 1),
+    r"L1::no_allocate": (7, 4),
+    r"cvt\S*\.(e4m3|e5m2|satfinite)": (8, 1),
+    r"\bmma\.sync\S*\.(e4m3|e5m2)": (8, 4),
+    r"wgmma\S*\.(s8\.u8|u8\.s8)": (8, 4),
 }
 
 
@@ -62,7 +62,7 @@ def module_text(
 ) -> str:
     """`header` runs from the module's variables to the entry's directives; `declarations` open its body."""
     opcodes = " ".join({instruction.opcode for instruction in instructions})
-    major, minor = max([target.ptx_version, *(first for feature, first in _VERSIONS.items() if feature in opcodes)])
+    major, minor = max([target.ptx_version, *(first for form, first in _VERSIONS.items() if re.search(form, opcodes))])
     files: dict[str, int] = {}
     body = list(_lines(instructions, files))
     lines = [

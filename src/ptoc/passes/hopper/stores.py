@@ -23,7 +23,8 @@ def sendable_stores(function: Function, options: Options, room: int) -> set[Op]:
     accesses = {op: View.of(op.operands[0]).array for op in ops if op.name in ACCESSES}
     for store in _stores_outside_loops(function.body):
         tile, array = Access.of(store.operands).data, accesses[store]
-        if len(tile.shape) < 2 or tile.shape != store.attrs["shape"]:
+        # Wider elements fill whole sectors straight from the accumulators, and stmatrix cannot move them.
+        if len(tile.shape) < 2 or tile.shape != store.attrs["shape"] or tile.dtype.bits > 16:
             continue
         obstacle = tensor_maps.obstacle(store, _storage(store))
         if any(aliases.may_overlap(array, other) for op, other in accesses.items() if op is not store):

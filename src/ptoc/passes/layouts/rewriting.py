@@ -121,7 +121,8 @@ class LayoutRewriter(Rewriter):
         if shape[axis] == 1:
             return total
         # Warps meet in shared memory, where each thread reads the few partial sums that it needs.
-        order = sorted(range(len(shape)), key=lambda other: other == axis)
+        fastest = axis if len(layout.offsets(shape)) == 1 else memory.fastest_axis(layout, shape)
+        order = sorted(range(len(shape)), key=lambda other: other == fastest)
         partials = self.read(self.stage(total, Storage.plain(shape, terms.dtype.bytes, order)), layout.without(axis))
         type = op.result.type._replace(layout=partials.layout)
         return self.b.op("fold", [nothing, partials], type, **op.attrs, terms=partials.type)
