@@ -60,6 +60,7 @@ def send_stores(function: Function) -> Function:
 class _Sender(Rewriter):
     def __init__(self, function: Function, stores: list[Op]) -> None:
         super().__init__(function)
+        self.is_repeated = any(op.attrs.get("walks_grid") for op in function.body.ops)
         self.buffers: dict[Op, Value] = {}
         for store in stores:
             type = Type(store.operands[0].dtype, store.attrs["shape"], Space.SHARED, _storage(store))
@@ -77,7 +78,8 @@ class _Sender(Rewriter):
             return self.copy(op, operands)
         access, buffer = Access.of(operands), self.buffers[op]
         self.function.note("tma", f"{View.of(access.view).array} is stored by TMA", op.location)
-        self.b.effect("drain", [buffer])
+        if self.is_repeated:
+            self.b.effect("drain", [buffer])
         self.b.effect("write", [buffer, access.data])
         self.b.effect("send", access._replace(data=buffer).operands, shape=op.attrs["shape"])
         return ()
