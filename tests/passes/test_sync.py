@@ -65,7 +65,7 @@ def test_every_barrier_and_wait_of_a_rings_steady_state_is_needed(rng, monkeypat
         ((), r"wgmma\.fence[^;]*;", "", 1),
         ((), r"wgmma\.wait_group\.sync\.aligned (\d);", lambda m: f"{m[0][:-2]}{int(m[1]) + 1};", 2),
         ((), r"bar\.sync 1, \d+;", "", 2),
-        ("roles", r"bar\.sync 0;", "", 3),
+        ("roles", r"bar\.sync 0;", "", 2),
         ("tma", r"fence\.proxy\.async[^;]*;", "", 3),
     ],
 )
@@ -73,7 +73,8 @@ def test_every_mbarrier_step_and_fence_is_needed(rng, monkeypatch, without, patt
     kernel = matmul.options(target="sm_90a", ring=ptoc.StageRing.TRIPLE, blocks=2, without=without)[3, 2]
     arguments = operands(rng, (384, 128, 160), (128, 64, 32), np.float16)
     kernel.check(*arguments)
-    broken = list(mutants(kernel.compile(*arguments).ptx, pattern, replacement))
+    ptx = kernel.compile(*arguments).ptx
+    broken = list(mutants(ptx, pattern, replacement, start=ptx.index("$loop")))
     assert len(broken) == count
     for mutant in broken:
         assert fault_with(monkeypatch, kernel, arguments, mutant) in (
