@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ptoc.isa import dtypes as t
 from ptoc.isa.dtypes import DType
-from ptoc.isa.schema import Operands, differ, exceeds, layouts_agree
+from ptoc.isa.schema import Operands, Product, differ, exceeds, layouts_agree
 from ptoc.isa.tiles import EITHER_M, M16, M32, M_LAYOUTS, N8, ND, Descriptor, Number, known
 
 MAX_COOPERATIVE_ROWS = 128
@@ -50,14 +50,6 @@ def _modes() -> dict[int, Quantization]:
 QUANTIZATIONS = _modes()  # by PreQuant
 
 
-class Product(NamedTuple):
-    rows: Number  # this PE's; it may have none
-    share: Number  # the rows of each PE that has its full part
-    m: Number
-    n: Number
-    k: Number
-
-
 def accumulator_type(dtype: DType) -> DType:
     return t.f32 if dtype.is_float else t.i32 if dtype.kind == "signed" else t.u32
 
@@ -68,6 +60,11 @@ def scale_group(dtype: DType) -> int:
 
 
 def product_shape(o: Operands) -> Product:
+    o.product = o.product or _share_out(o)
+    return o.product
+
+
+def _share_out(o: Operands) -> Product:
     m, n, k = (o.dimension(index, 1) for index in range(3))
     if not o.bundle.is_cooperative:
         return Product(m, m, m, n, k)

@@ -21,6 +21,7 @@ SYSTEM_REGISTERS = {0x21: "CORE_ID", 0x26: "THREAD_ID", 2050: "THREAD_ID", 0x50:
 # Each PE has a stack of its own at these addresses, which no array can have.
 STACK_TOP = 0x7E57 << 48
 STACK_BYTES = 16 << 20
+RED_ZONE = 256  # bytes below sp that may be used
 EXIT_ADDRESS = 0x7E58 << 48  # what `ra` holds when a kernel starts
 
 _WORD = 1 << 64
@@ -70,7 +71,7 @@ def signed(number: int, bits: int = 64) -> int:
 
 
 def on_stack(address: int) -> bool:
-    return STACK_TOP - STACK_BYTES <= address <= STACK_TOP
+    return STACK_TOP - STACK_BYTES <= address <= STACK_TOP + STACK_BYTES
 
 
 def unwritten(read: Read) -> Error:
@@ -83,6 +84,12 @@ def unwritten(read: Read) -> Error:
 def bad_return(target: int, location: Location | None) -> Error:
     cause = f"this jumps to {target % _WORD:#x}, and an indirect jump other than a return is not supported yet"
     return Error(f"{cause}; a function that makes calls must save ra, as FENTRY does", location)
+
+
+def check_stack_depth(address: int, stack_pointer: int, location: Location | None) -> None:
+    if not stack_pointer - RED_ZONE <= address < STACK_TOP:
+        cause = f"the stack reaches from {RED_ZONE} bytes below sp up to where sp started, and this lies outside it"
+        raise Error(f"{cause}; make a frame with FENTRY", location, "DataPage")
 
 
 def check_alignment(address: int, dtype: DType, location: Location | None) -> None:

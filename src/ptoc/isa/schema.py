@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ptoc.errors import Error, Location
 from ptoc.isa import dtypes
@@ -30,6 +30,14 @@ from ptoc.isa.tiles import (
 ONE_AS_FP32 = 0x3F800000
 
 
+class Product(NamedTuple):
+    rows: Number  # this PE's; it may have none
+    share: Number  # the rows of each PE that has its full part
+    m: Number
+    n: Number
+    k: Number
+
+
 @dataclass
 class Operands:
     """One bundle about to run, with what its registers and sources hold."""
@@ -40,6 +48,7 @@ class Operands:
     pe: Number
     pedantic: bool
     sources: dict[str, Descriptor]
+    product: Product | None = None  # of a matrix bundle, once it has been worked out
 
     @property
     def name(self) -> str:
@@ -50,7 +59,7 @@ class Operands:
         return self.bundle.dtype or self.sources["a"].dtype
 
     def for_pe(self, pe: int, read: Callable[[str], Number]) -> Operands:
-        return replace(self, pe=pe, read=read)
+        return replace(self, pe=pe, read=read, product=None)
 
     def refuse(self, cause: str, role: str = "", fault: str = "TileLegality") -> NoReturn:
         operand = self.bundle.sources.get(role) or self.bundle.destinations.get(role) or self.bundle

@@ -72,7 +72,7 @@ class Descriptor(NamedTuple):
 
 
 def known(*numbers: Number) -> bool:
-    return all(isinstance(number, int) for number in numbers)
+    return all(map(int.__instancecheck__, numbers))
 
 
 def round_up(number: int, step: int) -> int:

@@ -237,6 +237,7 @@ RULES = [
         lines(*[load("U8", [4, 4], "->M<128B>", "ND2M32")] * 2, op("TPERMUTE", "U8", [], "M#1 M#1 M#{1|2} ->T<128B>")),
     ),
     ("DataPage", "lies in no array", load("FP32").replace("a0", "{s0|a0}")),
+    ("DataPage", "make a frame", scalars("sdi a0, [sp, {0|-8}]")),
     ("DataAlignment", "multiple of 8", scalars("sdi a0, [sp, {-12|-16}]")),
     # Matrix bundles
     (LEGALITY, "needs 4 x 8", product().replace("zero, 16", "zero, {8|16}")),

@@ -135,3 +135,30 @@ def test_loads_and_stores_of_each_width(run):
     run(kernel("y: out i64[6], x: u8[16], z: inout u8[8]", scalars(*lines)), y, x, z)
     assert y.tolist() == [int.from_bytes(x[size : 2 * size], "little", signed=signed) for _, size, signed in loads]
     assert z.tolist() == [0, 0xF8, 0xF8, 0xF9, 0xF8, 0xF9, 0xFA, 0xFB]
+
+
+@pytest.mark.parametrize("run", EXECUTORS)
+def test_an_array_on_the_stack(run, rng):
+    """Each PE counts its digits there. One function copies from the stack, and then from an argument."""
+    program = kernel(
+        "counts: out i16[4, 10], again: out i16[4, 10], digits: u8[4, N], N: i64",
+        "FENTRY [ra ~ s0], sp!, 1000",
+        scalars("ssrget 0x26, ->t", "madd t#1, a3, a2, ->a2", "add a2, a3, ->a3"),
+        scalars("hl.miadd a0, t#1, 20, ->a0", "hl.miadd a1, t#1, 20, ->s0"),
+        scalars(*(f"sdi zero, [sp, {8 * word}]" for word in range(3)), "addi sp, 2, ->a1"),
+        "count:",
+        scalars("lbui [a2, 0], ->u", "lh [a1, u#1<<1], ->t", "addi t#1, 1, ->t", "sh t#1, [a1, u#1<<1]"),
+        scalars("addi a2, 1, ->a2", "setc.ltu a2, a3", start="COND, count"),
+        "BSTART.CALL copy, first, ->ra\nfirst:",
+        scalars("c.movr a0, ->a1", "c.movr s0, ->a0"),
+        "BSTART.CALL copy, second, ->ra\nsecond:",
+        "FRET.STK [ra ~ s0], sp!, 1000",
+        "copy:\nFENTRY [s0 ~ s0], sp!, 512",
+        scalars("c.movi 9, ->s0"),
+        "next:",
+        scalars("lh [a1, s0<<1], ->t", "sh t#1, [a0, s0<<1]", "subi s0, 1, ->s0", "setc.gei s0, 0", start="COND, next"),
+        "FEXIT [s0 ~ s0], sp!, 512",
+    )
+    digits, (counts, again) = rng.integers(0, 10, (4, 37), np.uint8), (np.zeros((4, 10), np.int16) for _ in range(2))
+    run(program, counts, again, digits)
+    assert counts.tolist() == again.tolist() == [np.bincount(row, minlength=10).tolist() for row in digits]

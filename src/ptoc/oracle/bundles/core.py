@@ -149,6 +149,7 @@ class Core:
     def load(self, pe: PE, dtype: DType, address: int, at: Location) -> int:
         scalars.check_alignment(address, dtype, at)
         if scalars.on_stack(address):
+            scalars.check_stack_depth(address, pe.registers["sp"], at)
             if any(address + byte not in pe.stack for byte in range(dtype.bytes)):
                 raise Error("this reads a part of the stack that nothing has written", at, "DataPage")
             return dtype.wrap(sum(pe.stack[address + byte] << 8 * byte for byte in range(dtype.bytes)))
@@ -160,6 +161,7 @@ class Core:
     def store(self, pe: PE, dtype: DType, address: int, value: int, at: Location) -> None:
         scalars.check_alignment(address, dtype, at)
         if scalars.on_stack(address):
+            scalars.check_stack_depth(address, pe.registers["sp"], at)
             pe.stack.update((address + byte, value >> 8 * byte & 255) for byte in range(dtype.bytes))
         else:
             self.memory.store(np.array([address]), Tile.of(value, dtype))

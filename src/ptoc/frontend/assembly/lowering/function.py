@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from ptoc.frontend.assembly.liveness import Live
 from ptoc.frontend.assembly.lowering.control import Control
+from ptoc.frontend.assembly.lowering.numbers import StackEscapes
 from ptoc.frontend.assembly.lowering.operands import NeedsExact, Sizes
+from ptoc.frontend.assembly.lowering.scalar_memory import NeedsDeeperStack, Stack
 from ptoc.frontend.assembly.lowering.state import State
 from ptoc.frontend.assembly.lowering.steps import Machine
 from ptoc.frontend.assembly.regions import Region
@@ -31,6 +33,7 @@ def lower(
 ) -> Function:
     """Without a specialization this is a trial, which finds what is wrong whatever the arguments."""
     specs = dict(specialization.arguments if specialization else _anything(signature))
+    sizes, stack = Sizes(is_trial=specialization is None), Stack()
     while True:
         function = Function(name)
         b = Builder(function.body)
@@ -38,8 +41,10 @@ def lower(
         state: State = dict.fromkeys(REGISTERS, (0,)) | {"sp": (STACK_TOP,), "ra": (EXIT_ADDRESS,)}
         state.update(zip(ARGUMENTS, zip(_declare(b, signature, specs))))
         try:
-            Control(Machine(b, options, Sizes(is_trial=specialization is None)), live).lower(root, state)
+            Control(Machine(b, options, sizes, stack), live).lower(root, state)
             return function
+        except (StackEscapes, NeedsDeeperStack):
+            stack.is_indexed = True
         except NeedsExact as needs:
             assert specialization is not None
             specs |= {source.argument: ScalarSpec.exactly(specialization.exact(source)) for source in needs.arguments}

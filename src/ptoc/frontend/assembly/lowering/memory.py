@@ -1,4 +1,4 @@
-"""Loads, stores and moves, of tiles and of scalars."""
+"""Loads, stores and moves of tiles."""
 
 from __future__ import annotations
 
@@ -7,33 +7,37 @@ from collections.abc import Callable
 from ptoc.errors import Error
 from ptoc.frontend.assembly.lowering.numbers import bounds
 from ptoc.frontend.assembly.lowering.operands import Step
-from ptoc.frontend.assembly.lowering.state import State, entry
 from ptoc.frontend.assembly.lowering.tiles import NUMBERS, Size, Tile, Tiles
 from ptoc.ir import Value
 from ptoc.ir.arguments import ADDRESS_LIMIT
+from ptoc.ir.facts import polynomial
 from ptoc.ir.ops import RawAccess
 from ptoc.isa import dtypes as t
-from ptoc.isa.dtypes import DType
-from ptoc.isa.scalars import check_alignment, on_stack
+from ptoc.isa.scalars import on_stack
 from ptoc.isa.tiles import PES, Descriptor, Number, known
 
-_WORD_BYTES = 8
 
-
-def _address(tiles: Tiles, address: Number) -> Value:
-    if known(address) and not on_stack(address):
+def array_address(tiles: Tiles, address: Number) -> Value:
+    if known(address):
         cause = f"the address {address % (1 << 64):#x} lies in no array; addresses come from the kernel's arguments"
         raise Error(cause, tiles.b.location, "DataPage")
-    return tiles.numbers.value(address)
+    return address
+
+
+def _base(step: Step) -> Value:
+    base = step.o.scalar("base")
+    if on_stack(base if known(base) else polynomial(base).terms.get((), 0)):
+        raise Error("a tile on the stack is not supported yet; pass an array for it", step.bundle.location)
+    return array_address(step.tiles, base)
 
 
 def _strided(step: Step, parts: int, data: Value) -> RawAccess:
     """One PE's access if the tile has one part."""
     region = step.results[0]
-    numbers = [step.o.scalar("base"), step.o.pitch(region), region.rows, region.columns, step.active]
-    base, *others = [step.numbers.lane(number, step.pes[0]) if parts == 1 else number for number in numbers]
-    pitch, rows, columns, active = map(step.numbers.value, others)
-    return RawAccess(_address(step.tiles, base), pitch, rows, columns, active, data)
+    numbers = [_base(step), step.o.pitch(region), region.rows, region.columns, step.active]
+    numbers = [step.numbers.lane(number, step.pes[0]) if parts == 1 else number for number in numbers]
+    base, pitch, rows, columns, active = map(step.numbers.value, numbers)
+    return RawAccess(base, pitch, rows, columns, active, data)
 
 
 def _load(step: Step) -> Tile:
@@ -79,7 +83,7 @@ def _exchange(step: Step) -> Tile:
 def _elements(step: Step, region: Descriptor, size: Size) -> tuple[Value, list[Value | int], Value]:
     """The view, origin and mask of a gather or scatter. Its view is all of memory, as one row of elements."""
     b, tiles, dtype = step.b, step.tiles, region.dtype
-    addresses = b.add(b.convert(step.data("index", size), t.i64), tiles.per_row(step.o.scalar("base"), size[0]))
+    addresses = b.add(b.convert(step.data("index", size), t.i64), tiles.per_row(_base(step), size[0]))
     mask = step.numbers.both(tiles.is_valid(Tile(region, addresses)), tiles.per_row(step.active, size[0]))
     if "mask" in step.sources:
         mask = step.numbers.both(mask, b.convert(step.data("mask", size), t.boolean))
@@ -117,43 +121,3 @@ FAMILIES: dict[str, Callable[[Step], Value | Tile | list[Value]]] = {
     "store_at": _store_at,
     "swap_at": _swap_at,
 }
-
-
-# Scalars. A word of the stack is one more register, so spilling costs nothing.
-
-
-def _scalar_access(tiles: Tiles, pes: Value, address: Number, data: Value, parts: int) -> RawAccess:
-    one, active = tiles.b.const(1), pes if parts == PES else tiles.numbers.anywhere(pes)
-    return RawAccess(_address(tiles, address), tiles.b.const(0), one, one, active, data)
-
-
-def _stack_word(tiles: Tiles, address: int, dtype: DType) -> tuple[int, int]:
-    """The address of the word, and the first bit in it."""
-    check_alignment(address, dtype, tiles.b.location)
-    return address - address % _WORD_BYTES, address % _WORD_BYTES * 8
-
-
-def load_scalar(tiles: Tiles, state: State, pes: Value, dtype: DType, address: Number) -> Number:
-    b, compute = tiles.b, tiles.numbers.compute
-    if known(address) and on_stack(address):
-        word, first = _stack_word(tiles, address, dtype)
-        shifted = compute("shr", entry(state, word) or 0, first)
-        return compute("sext" if dtype.kind == "signed" else "zext", shifted, dtype.bits)
-    shape = _address(tiles, address).shape
-    parts = PES if shape else 1
-    loaded = b.raw_load(_scalar_access(tiles, pes, address, b.const(0, dtype), parts), (parts, 1, 1))
-    return b.convert(b.reshape(loaded, shape), t.i64)
-
-
-def store_scalar(tiles: Tiles, state: State, pes: Value, dtype: DType, address: Number, value: Number) -> None:
-    b, compute = tiles.b, tiles.numbers.compute
-    if known(address) and on_stack(address):
-        word, first = _stack_word(tiles, address, dtype)
-        if dtype.bytes < _WORD_BYTES:
-            others = compute("and", entry(state, word) or 0, compute("xor", (1 << dtype.bits) - 1 << first, -1))
-            value = compute("or", compute("shl", compute("zext", value, dtype.bits), first), others)
-        state[word] = (value,)
-        return
-    data = b.convert(tiles.numbers.value(value), dtype)
-    parts = PES if data.shape or _address(tiles, address).shape else 1
-    b.raw_store(_scalar_access(tiles, pes, address, b.reshape(b.broadcast(data, (parts,)), (parts, 1, 1)), parts))

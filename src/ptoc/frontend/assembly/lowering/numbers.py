@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ptoc.errors import Error
 from ptoc.ir import Builder, Value
 from ptoc.ir.facts import bounds as value_bounds
 from ptoc.isa import dtypes as t
@@ -20,12 +19,16 @@ _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, 
 
 
 def bounds(number: Number) -> tuple[int, int]:
-    return (number, number) if known(number) else value_bounds(number)
+    return (number, number) if isinstance(number, int) else value_bounds(number)
+
+
+class StackEscapes(Exception):
+    """The lowering has to start over, since a stack address is needed at run time."""
 
 
 class Numbers:
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, stack_is_indexed: bool) -> None:
+        self.b, self.stack_is_indexed = b, stack_is_indexed
         self.always, self.never = b.const(True, t.boolean), b.const(False, t.boolean)
         self.pe = b.iota((PES,), 0)
         self._lanes: dict[Value, tuple[int, ...]] = {self.pe: tuple(range(PES))}
@@ -34,7 +37,7 @@ class Numbers:
 
     def lanes(self, number: Number) -> tuple[int, ...] | None:
         """Each PE's own value, where all four are known."""
-        return (number,) * PES if known(number) else self._lanes.get(number)
+        return (number,) * PES if isinstance(number, int) else self._lanes.get(number)
 
     def lane(self, number: Number, pe: int) -> Number:
         """One PE's value."""
@@ -44,9 +47,8 @@ class Numbers:
         return self.b.reshape(self.b.slice(number, 0, pe, 1), ()) if number.shape else number
 
     def value(self, number: Number) -> Value:
-        if known(number) and on_stack(number):
-            cause = "a stack address that is used at run time is not supported yet; only sp plus a constant is"
-            raise Error(f"{cause}, in scalar loads and stores", self.b.location)
+        if known(number) and on_stack(number) and not self.stack_is_indexed:
+            raise StackEscapes
         return self.b.value(number)
 
     def compute(self, primitive: str, *operands: Number) -> Number:
@@ -62,8 +64,12 @@ class Numbers:
         return result
 
     def _evaluate_lanes(self, primitive: str, *operands: Number) -> tuple[int, ...] | None:
-        each = [self.lanes(operand) or () for operand in operands]
-        return tuple(evaluate(primitive, *lane) for lane in zip(*each)) or None
+        each: list[tuple[int, ...]] = []
+        for operand in operands:
+            if (lanes := self.lanes(operand)) is None:
+                return None
+            each.append(lanes)
+        return tuple(evaluate(primitive, *lane) for lane in zip(*each))
 
     def _build(self, primitive: str, x: Number, y: Number = None, z: Number = None) -> Number:
         b, dtype = self.b, t.i64

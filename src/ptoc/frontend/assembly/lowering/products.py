@@ -9,7 +9,8 @@ from ptoc.ir import Value
 from ptoc.ir.ops import identity
 from ptoc.isa import dtypes as t
 from ptoc.isa import matrix
-from ptoc.isa.matrix import GROUP_SIZES, QUANTIZATIONS, Product, Quantization, accumulator_type, product_shape
+from ptoc.isa.matrix import GROUP_SIZES, QUANTIZATIONS, Quantization, accumulator_type, product_shape
+from ptoc.isa.schema import Product
 from ptoc.isa.tiles import PES, known
 
 
@@ -58,9 +59,9 @@ def _factor(step: Step, side: str) -> Tile:
     multiplier = tiles.fit(repeated, factor.size, factor.parts)
     if group == 64:
         multiplier = _hif4_scale(step, multiplier, tiles.index(factor.size, k_axis, factor.parts))
-    scaled = b.mul(b.convert(factor.data, t.f32), b.convert(multiplier, t.f32))
     # BF16, which tensor cores take, holds a scaled element exactly unless that is a subnormal.
-    return Tile(factor.info, scaled if step.options.strict else b.convert(scaled, t.bf16), factor.parts)
+    dtype = t.f32 if step.options.strict else t.bf16
+    return Tile(factor.info, b.mul(b.convert(factor.data, dtype), b.convert(multiplier, dtype)), factor.parts)
 
 
 def _hif4_scale(step: Step, words: Value, k: Value) -> Value:

@@ -13,8 +13,8 @@ from ptoc.isa.dtypes import i64
 from ptoc.isa.schema import type_text
 from ptoc.isa.tiles import EITHER_M, M_LAYOUTS, PES, Number, known
 
-# Every entry is a queue, newest first, in which None is unwritten or dead. The keys are those of `Live`, the
-# addresses of stack words, and a `Generation` for each parent that is being assembled.
+# Every entry is a queue, newest first, in which None is unwritten or dead. The keys are those of `Live`, a number
+# for each word of the stack, and a `Generation` for each parent that is being assembled.
 State = dict[Hashable, tuple[Any, ...]]
 
 # Merges two numbers, or the data of two tiles with so many parts. None stands for a value that does not matter.
@@ -40,7 +40,7 @@ def entry(state: State, key: Hashable, age: int = 1) -> Any:
 def pruned(state: State, live: Live) -> State:
     kept: State = {}
     for key, queue in state.items():
-        if isinstance(key, int | Generation):
+        if isinstance(key, int | Generation) or key == "sp":
             kept[key] = queue
         elif ages := live.get(key, 0):
             kept[key] = tuple(held if ages >> age & 1 else None for age, held in enumerate(queue[: ages.bit_length()]))

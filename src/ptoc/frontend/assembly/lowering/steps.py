@@ -10,6 +10,7 @@ from ptoc.frontend.assembly.lowering import elementwise, irregular, memory, prod
 from ptoc.frontend.assembly.lowering.numbers import Numbers
 from ptoc.frontend.assembly.lowering.operands import Sizes, Step, read_operands
 from ptoc.frontend.assembly.lowering.results import write_results
+from ptoc.frontend.assembly.lowering.scalar_memory import ScalarMemory, Stack
 from ptoc.frontend.assembly.lowering.state import State, entry
 from ptoc.frontend.assembly.lowering.tiles import Tile, Tiles
 from ptoc.ir import Builder, Value
@@ -42,10 +43,11 @@ _FAMILIES: dict[str, Callable[[Step], Value | Tile | list[Value]]] = {
 
 
 class Machine:
-    def __init__(self, b: Builder, options: Options, sizes: Sizes) -> None:
+    def __init__(self, b: Builder, options: Options, sizes: Sizes, stack: Stack) -> None:
         self.b, self.options, self.sizes = b, options, sizes
-        self.numbers = Numbers(b)
+        self.numbers = Numbers(b, stack.is_indexed)
         self.tiles = Tiles(b, self.numbers)
+        self.memory = ScalarMemory(self.tiles, stack)
         self.shared: State = {}  # the Shared tiles belong to no path: each PE sees what any other wrote before
         self.system = {"THREAD_ID": self.numbers.pe, "BLOCKID": b.block_id(0), "BLOCKNUM": b.grid_size(0)}
         self.system["CORE_ID"] = self.system["BLOCKID"]
@@ -67,10 +69,10 @@ class Machine:
 
     def instruction(self, instruction: Instruction, state: State, pes: Value) -> None:
         destination, value = instruction.destination, self.evaluate(instruction.value, state, pes)
+        if destination == "sp":
+            self.memory.move_stack_pointer(value)
         if isinstance(destination, Store):
-            memory.store_scalar(
-                self.tiles, state, pes, destination.dtype, self.evaluate(destination.address, state, pes), value
-            )
+            self.memory.store(state, pes, destination.dtype, self.evaluate(destination.address, state, pes), value)
         elif destination in QUEUES:
             state[destination] = (value, *state.get(destination, ())[: QUEUE_DEPTH - 1])
         elif destination != "zero":
@@ -89,7 +91,7 @@ class Machine:
             case Apply(primitive, operands):
                 return self.numbers.compute(primitive, *(self.evaluate(x, state, pes) for x in operands))
             case Load(dtype, address):
-                return memory.load_scalar(self.tiles, state, pes, dtype, self.evaluate(address, state, pes))
+                return self.memory.load(state, pes, dtype, self.evaluate(address, state, pes))
         return term
 
     def tile_bundle(self, bundle: TileBundle, state: State, pes: Value) -> None:
