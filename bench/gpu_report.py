@@ -123,13 +123,13 @@ def kernels(target, gpu):
         yield f"ops.matmul {dtype}", check(ptoc.ops.matmul, ((300, 336), dtype), ((336, 272), dtype))
     wide = ((520, 320), pt.bf16), ((320, 512), pt.bf16)
     yield "ops.matmul 128x256x64", check(ptoc.ops.matmul.options(blocks=2), *wide, tile=(128, 256, 64), split=1)
-    for step in STEPS if target.endswith("a") else ():  # so that a failure above can be bisected
-        stripped = ptoc.ops.matmul.options(without=step, blocks=2)
-        yield f"ops.matmul 128x256x64 without {step}", check(stripped, *wide, tile=(128, 256, 64), split=1)
     yield "ops.gemv", check(ptoc.ops.gemv, ((300, 4096), pt.f16), ((4096,), pt.f16))
     yield "ops.softmax", check(ptoc.ops.softmax, ((9, 4096), pt.f32))
     yield "ops.rms_norm", check(ptoc.ops.rms_norm, ((9, 1000), pt.bf16), ((1000,), pt.bf16))
     yield "ops.attention", check(ptoc.ops.attention, *[((1, 2, 200, 128), pt.f16)] * 3, causal=True)
+    for step in STEPS if target.endswith("a") else ():  # so that a failure above can be bisected
+        stripped = ptoc.ops.matmul.options(without=step, blocks=2)
+        yield f"ops.matmul 128x256x64 without {step}", check(stripped, *wide, tile=(128, 256, 64), split=1)
 
 
 def benchmark(operation, gpu):
@@ -151,7 +151,7 @@ def benchmark(operation, gpu):
 GROUPS = {
     "install": (install, 40),
     **{f"peer-{tier}": (partial(peer_ptx, tier), 40) for tier in ("core", "sm80", "sm90")},
-    **{f"kernels-{name}": (partial(kernels, name), 70) for name in TARGETS if name == "sm_80" or name.endswith("a")},
+    **{f"kernels-{name}": (partial(kernels, name), 99) for name in TARGETS if name == "sm_80" or name.endswith("a")},
     "bench-gemv": (partial(benchmark, "gemv"), 70),
     "bench-matmul": (partial(benchmark, "matmul"), 300),
 }

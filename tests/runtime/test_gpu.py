@@ -8,6 +8,7 @@ import pytest
 from runtime_kernels import accumulate, declared_scale, matmul, scale, two_step_sum
 
 import ptoc
+import ptoc.lang as pt
 from ptoc.runtime.libraries import describe
 from ptoc.runtime.mirror import copied
 
@@ -179,3 +180,21 @@ def test_tensor_maps_follow_their_arrays_and_a_few_blocks_walk_the_grid(fake_gpu
         np.testing.assert_array_equal(fake_gpu.download(c), a[:, :depth].astype(float) @ b[:depth])
         assert fake_gpu.launches[-1].grid == (blocks, 1, 1)
     assert fake_gpu.tensor_maps and len(compilations) == 1
+
+
+def test_new_scalars_need_no_new_plan_unless_the_code_or_the_grid_depends_on_them(fake_gpu, monkeypatch):
+    @ptoc.kernel(signature="y: out f32[8], step: i8", grid="blocks")
+    def put(y, rate, step, width, blocks):
+        y[pt.block_id(0)] = rate * step + pt.ones(pt.static(width), pt.f32).sum()
+
+    def result(*scalars):
+        put(y := fake_gpu.upload(np.zeros(8, np.float32)), *scalars)
+        return list(fake_gpu.download(y)[:3])
+
+    assert result(0.5, 1, 3, 1) == [3.5, 0, 0]
+    with monkeypatch.context() as patch:
+        patch.setattr(put.binder, "bind", None)
+        assert result(0.25, -3, 3, 1) == [2.25, 0, 0]
+    assert result(0.25, -3, 5, 1) == [4.25, 0, 0] and result(0.25, -3, 5, 3) == [4.25] * 3
+    with pytest.raises(ptoc.Error, match="argument step: 129 is outside"):
+        result(0.25, 129, 5, 3)

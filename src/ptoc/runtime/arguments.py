@@ -77,6 +77,9 @@ class Binder:
         fixed = {each.name for each in program.parameters if each.is_constant}
         self.extent_names = signature.extent_names - fixed if signature else set()
         self.passed = {each.name: each for each in program.parameters if each.name not in self.extent_names}
+        extents = [extent for each in self.declared.values() for extent in each.extents or ()]
+        mentioned = {name for each in (*extents, *(program.grid or ()), *program.requires) for name in each.names}
+        self.free = self.passed.keys() - fixed - mentioned  # a number passed for one of these is only handed on
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as they were passed, with the defaults, in the parameters' order."""
@@ -131,7 +134,7 @@ class Binder:
             return Constant(None)
         if declared.is_array if declared else is_array(value):
             return _checked_array(describe(value), declared, self.program.dense)
-        return _checked_scalar(value, declared.dtype if declared else None)
+        return checked_scalar(value, declared.dtype if declared else None)
 
     def _take_extents(self, arguments: dict[str, Argument]) -> None:
         """Gives each extent name its value, and then checks every shape."""
@@ -208,7 +211,7 @@ def _checked_array(array: Array, declared: Declaration | None, dense: bool) -> A
     return array
 
 
-def _checked_scalar(value: Any, dtype: DType | None) -> Scalar:
+def checked_scalar(value: Any, dtype: DType | None) -> Scalar:
     number = value.item() if isinstance(value, np.generic) else value
     if not isinstance(number, int | float):
         wanted = f"a number of type {dtype}" if dtype else "an array, a number or None"

@@ -60,6 +60,10 @@ class Kernel(Runnable):
             return self._unbound.options(**options)[self._grid]
         return super().options(**options)
 
+    def _free_scalars(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, str]:
+        named = enumerate([*zip(self.binder.passed, args), *kwargs.items()])
+        return {at: name for at, (name, value) in named if type(value) in (int, float) and name in self.binder.free}
+
     def _with_computed_grid(self, function: Callable[..., Any]) -> Self:
         bound = self._copy(_grid=function, _unbound=self[1])
         bound.__call__ = partial(bound._unbound._call_on_computed_grid, function)

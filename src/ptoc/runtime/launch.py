@@ -58,6 +58,13 @@ class Launch:
     def effects(self) -> Effects:
         return self.variant.effects
 
+    @property
+    def pinned(self) -> set[str]:
+        """The arguments whose very values went into the code or into a tensor map."""
+        formulas = [each for m in self.binary.tensor_maps for each in (m.offset, *m.extents, *m.strides)]
+        sources = [source for formula in formulas for _, factors in formula for source in factors]
+        return {source.argument for source in (*sources, *(source for source, _ in self.variant.exact))}
+
     def reads(self, array: Array) -> bool:
         return any(array.overlaps(self.call.arrays[name]) for name in self.effects.read)
 

@@ -1,7 +1,7 @@
 """The warm launch path. A call on device arrays takes the first of three ways that it can:
 
 1. It was made before on the same addresses: one lookup finds its launches, packed and ready.
-2. It was made before on arrays laid out alike: their `Recipe` is packed for the new addresses.
+2. It was made before on arrays laid out alike: their `Recipe` is packed for the new addresses and scalars.
 3. It is planned, checked and, if its dispatch key is new, compiled.
 """
 
@@ -11,15 +11,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
+from math import gcd
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ptoc.errors import Error
 from ptoc.runtime import cuda
+from ptoc.runtime.arguments import checked_scalar
 from ptoc.runtime.arrays import Array, intersect
 from ptoc.runtime.dispatch import constant_key
-from ptoc.runtime.gpu_run import Pointers, run_on_gpu, templates
+from ptoc.runtime.gpu_run import Values, run_on_gpu, templates
 from ptoc.runtime.libraries import describe, is_array, library_of, pointer_of
 from ptoc.runtime.work import Work, as_result
 from ptoc.targets import VECTOR_BYTES
@@ -32,30 +34,42 @@ _MOST_LAYOUTS = 8  # at the same addresses
 
 
 class Recipe:
-    """A call's work, apart from where its arrays lie."""
+    """A call's work, apart from where its arrays lie and from the values of some of a kernel's scalars."""
 
-    def __init__(self, work: Work, arrays: Sequence[Array]) -> None:
+    def __init__(self, work: Work, arrays: Sequence[Array], scalars: Sequence[str]) -> None:
         work.validate()
         self.guard = _all_of(work.guards)
         self._makers = [make for _, make in work.allocations]
         made = [array for array, _ in work.allocations]
-        self._templates = templates(work, [*arrays, *made])
+        self._templates = templates(work, [*arrays, *made], scalars)
         self._outputs = [made.index(array) for array, _ in work.outputs or () if array in made]
         self._is_bare_launch = work.outputs is None and len(self._templates) == 1
+        self._scalars: list[tuple[Any, bool]] = [
+            (launch.call.arguments[name], name in launch.pinned) for name in scalars for launch in work.launches
+        ]
 
-    def launches(self, pointers: Pointers) -> list[Callable[[], None]]:
-        return [template.at(pointers) for template in self._templates]
+    def converted(self, numbers: Sequence[float]) -> list[float] | None:
+        """The scalars in their types, or None if this recipe does not serve them."""
+        try:
+            values = [checked_scalar(number, first.dtype).value for number, (first, _) in zip(numbers, self._scalars)]
+        except Error:
+            return None
+        moved = any(is_pinned and value != first.value for value, (first, is_pinned) in zip(values, self._scalars))
+        return None if moved else values
 
-    def at(self, pointers: Pointers) -> Callable[..., Any]:
-        """A function that does the work on arrays at these addresses. It takes the call's `out`, if there is one."""
+    def launches(self, values: Values) -> list[Callable[[], None]]:
+        return [template.at(values) for template in self._templates]
+
+    def at(self, values: Values) -> Callable[..., Any]:
+        """A function that does the work with these values. It takes the call's `out`, if there is one."""
         if self._is_bare_launch:
-            return self._templates[0].at(pointers)
+            return self._templates[0].at(values)
         ready: dict[tuple[int, ...], list[Callable[[], None]]] = {}
 
         def run(out: Any = None) -> Any:
             made = [make() for make in self._makers]
             fresh = tuple(map(pointer_of, made))
-            for launch in ready.get(fresh) or remember(ready, fresh, self.launches([*pointers, *fresh]), 16):
+            for launch in ready.get(fresh) or remember(ready, fresh, self.launches([*values, *fresh]), 16):
                 launch()
             return out if out is not None else as_result([made[index] for index in self._outputs])
 
@@ -84,6 +98,10 @@ class WarmCallable(ABC):
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], tune: bool = False) -> Work:
         """Checks the arguments and works out the launches. It runs nothing, unless it may `tune` and has yet to."""
 
+    def _free_scalars(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int, str]:
+        """By position, the names of the numbers that a single launch only hands on."""
+        return {}
+
     def _start_cold(self) -> None:
         self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
         self._entries: dict[Hashable, Entry] = {}
@@ -98,17 +116,22 @@ class WarmCallable(ABC):
             return entry.enter(*args, **kwargs)
 
         arrays: list[Array] = []
+        free = self._free_scalars(args, kwargs)
         try:
-            layout = tuple(kwargs), _layout(values, arrays), _placement(arrays)
+            parts = [_kind_of_number(x) if at in free else _layout(x, arrays) for at, x in enumerate(values)]
+            layout = tuple(kwargs), *parts, _placement(arrays)
         except (TypeError, Error):  # a constant that cannot be a key, or a mistake that planning will name
             arrays = []
         if not arrays or arrays[0].device is None:
             return _run_once(self.prepare(args, kwargs, tune=True))
 
-        recipe = self._recipes.get(layout)
-        if recipe is None or not (recipe.guard is None or recipe.guard()):
-            recipe = remember(self._recipes, layout, Recipe(self.prepare(args, kwargs, tune=True), arrays))
-        run = recipe.at([array.pointer for array in arrays])
+        recipe, numbers = self._recipes.get(layout), [values[at] for at in free]
+        scalars = recipe.converted(numbers) if recipe and (recipe.guard is None or recipe.guard()) else None
+        if recipe is None or scalars is None:
+            work = self.prepare(args, kwargs, tune=True)
+            recipe = remember(self._recipes, layout, Recipe(work, arrays, list(free.values())))
+            scalars = recipe.converted(numbers) or []
+        run = recipe.at([*(array.pointer for array in arrays), *scalars])
 
         takes_out = self.returns_out and "out" in kwargs
         if entry is None:
@@ -154,6 +177,11 @@ def _layout(value: Any, arrays: list[Array]) -> tuple[Any, ...]:
     if isinstance(value, tuple | list):
         return type(value), *[_layout(item, arrays) for item in value]
     return constant_key(value.item() if isinstance(value, np.generic) else value)
+
+
+def _kind_of_number(number: float) -> int | None:
+    """As much of it as is in the dispatch key."""
+    return gcd(number, VECTOR_BYTES) if isinstance(number, int) else None
 
 
 def _placement(arrays: Sequence[Array]) -> Hashable:
