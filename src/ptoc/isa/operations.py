@@ -152,8 +152,8 @@ def _irregular() -> Iterator[Operation]:
         ("TTRANS", 0x6E, "transpose", "a", MOVABLE, "", "d[c, r] = a[r, c]"),
     ):
         yield row(name, selector, family, sources, types, meaning, scalars=scalars, attributes="layout")
-    meaning = "a window of the im2col matrix of a, taken as pixels by channels under a 1 x 1 filter"
-    yield row("TIMG2COL", 0x64, "extract", "a", A9, meaning, scalars="row column")
+    meaning = "the window at (row, column) of the im2col matrix of a, whose rows are pixels; control shapes the filter"
+    yield row("TIMG2COL", 0x64, "unfold", "a", A9, meaning, scalars="row column control")
     for name, selector, family, sources, types, scalars, meaning in (
         ("TPERMUTE", 0x75, "permute", "a b index", CUBE_TYPES, "", "bytes of a and b, picked within each CELL's row"),
         ("TSHUF", 0x76, "shuffle", "a lanes", CUBE_TYPES, "control", "32-bit words of a, moved between rows"),

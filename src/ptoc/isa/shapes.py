@@ -6,6 +6,7 @@ A family without a destination gives the region that it accesses instead.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ptoc.isa import dtypes as t
 from ptoc.isa.matrix import describe_product
@@ -201,12 +202,9 @@ def _shaped(o: Operands, rows: Number, columns: Number) -> Descriptor:
     return _rearranged(o, region)
 
 
-def _require_inside(o: Operands, window: Descriptor, role: str) -> None:
-    row, column, whole = (
-        o.scalar_within("row", 0, MAX_EXTENT),
-        o.scalar_within("column", 0, MAX_EXTENT),
-        o.sources[role],
-    )
+def _require_inside(o: Operands, window: Descriptor, role: str, whole: Descriptor | None = None) -> None:
+    row, column = o.scalar_within("row", 0, MAX_EXTENT), o.scalar_within("column", 0, MAX_EXTENT)
+    whole = whole or o.sources[role]
     bottom, right = o.compute("add", row, window.rows), o.compute("add", column, window.columns)
     if exceeds(bottom, whole.rows) or exceeds(right, whole.columns):
         valid = shape_text(whole.rows, whole.columns)
@@ -216,6 +214,46 @@ def _require_inside(o: Operands, window: Descriptor, role: str) -> None:
 def _extract(o: Operands) -> Descriptor:
     o.source("a", [o.dtype], ORDINARY)
     _require_inside(o, region := o.region(), "a")
+    return _rearranged(o, region)
+
+
+class Convolution(NamedTuple):
+    """TIMG2COL's geometry. The first seven are the bytes of its control word, where 0 counts as 1 but for padding."""
+
+    height: Number
+    width: Number
+    filter_height: Number
+    filter_width: Number
+    stride: Number
+    dilation: Number
+    padding: Number
+    out_height: Number
+    out_width: Number
+
+
+def convolution(o: Operands) -> Convolution:
+    *sizes, padding = control_bytes(o, 7)
+    height, width, filter_height, filter_width, stride, dilation = (o.compute("max", size, 1) for size in sizes)
+
+    def places(size: Number, taps: Number) -> Number:
+        span = o.compute("mul", o.compute("sub", taps, 1), dilation)
+        room = o.compute("sub", o.compute("add", size, o.compute("mul", padding, 2)), span)
+        if exceeds(1, room):
+            o.refuse(f"a filter that spans {span + 1} pixels does not fit in {size}, with a padding of {padding}")
+        return o.compute("max", o.compute("div", o.compute("add", room, o.compute("sub", stride, 1)), stride), 1)
+
+    outputs = places(height, filter_height), places(width, filter_width)
+    return Convolution(height, width, filter_height, filter_width, stride, dilation, padding, *outputs)
+
+
+def _unfold(o: Operands) -> Descriptor:
+    source, shape = o.source("a", [o.dtype]), convolution(o)
+    pixels = o.compute("mul", shape.height, shape.width)
+    if differ(o.compute("rem", source.rows, pixels), 0):
+        o.refuse(f"{o.called('a')} has {source.rows} valid rows, which are not whole images of {pixels} pixels", "a")
+    rows = o.compute("mul", o.compute("div", source.rows, pixels), o.compute("mul", shape.out_height, shape.out_width))
+    columns = o.compute("mul", source.columns, o.compute("mul", shape.filter_height, shape.filter_width))
+    _require_inside(o, region := o.region(), "a", source._replace(rows=rows, columns=columns))
     return _rearranged(o, region)
 
 
@@ -352,6 +390,7 @@ _RULES: dict[str, Callable[[Operands], Descriptor | list[Descriptor]]] = {
     "partial": _partial,
     "concat": _concat,
     "extract": _extract,
+    "unfold": _unfold,
     "insert": _insert,
     "fill_padding": _fill_padding,
     "transpose": _transpose,

@@ -304,14 +304,14 @@ def partial_operation(name, dtype, rng):
     return Case([Operand(x, dtype) for x in (whole, part)[:: rng.choice([1, -1])]], [Operand(answer, dtype)])
 
 
-@case("TCONCAT", "TEXTRACT", "TIMG2COL", "TINSERT", "TFILLPAD", "TTRANS", "TMOV", "GMOV")
+@case("TCONCAT", "TEXTRACT", "TINSERT", "TFILLPAD", "TTRANS", "TMOV", "GMOV")
 def rearrangement(name, dtype, rng):
     a, small, s = sample(dtype, rng), sample(dtype, rng, (4, 3, 6)), sample(dtype, rng, (1,))[0]
     inserted, padded = a.copy(), np.full(SHAPE, s)
     inserted[:, 1:4, 5:11] = padded[:, :3, :6] = small
     sources, answer, scalars = {
         "TCONCAT": ([a[:, :3], small], np.concatenate([a[:, :3], small], 2), []),
-        **dict.fromkeys(("TEXTRACT", "TIMG2COL"), ([a], a[:, 2:, 3:12], [2, 3])),
+        "TEXTRACT": ([a], a[:, 2:, 3:12], [2, 3]),
         "TINSERT": ([a, small], inserted, [1, 5]),
         "TFILLPAD": ([small], padded, [bits_of(s, dtype)]),
         "TTRANS": ([a], a.transpose(0, 2, 1), []),
@@ -319,6 +319,17 @@ def rearrangement(name, dtype, rng):
         "GMOV": ([a], a[[2] * 4], [2]),
     }[name]
     return Case([Operand(x, dtype) for x in sources], [Operand(answer, dtype)], [] if "MOV" in name else None, scalars)
+
+
+@case("TIMG2COL")
+def unfolding(name, dtype, rng):
+    """Two images of 4 x 5 pixels and 3 channels, under a 2 x 3 filter, with a padding of 1."""
+    images, (stride, dilation) = sample(dtype, rng, (4, 2, 4, 5, 3)), map(int, rng.integers(1, 3, 2))
+    padded = np.pad(images, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (1 + dilation, 1 + 2 * dilation), (2, 3))
+    matrix = np.moveaxis(windows[:, :, ::stride, ::stride, :, ::dilation, ::dilation], 4, -1).reshape(4, -1, 18)
+    control = int.from_bytes(bytes([4, 5, 2, 3, stride, dilation, 1]), "little")
+    return Case([Operand(images.reshape(4, 40, 3), dtype)], [Operand(matrix[:, 1:, 2:], dtype)], None, [1, 2, control])
 
 
 def _as_bytes(x, dtype, layout):

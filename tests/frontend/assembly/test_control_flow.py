@@ -42,12 +42,17 @@ def random_graph(rng, count):
     return [([step() for _ in range(rng.randrange(3))], test(), target(block)) for block in range(count)]
 
 
-def text_of(graph):
+def plain_tile_step(mask, hand, a, b):
+    return bundle("TSUB", "S32", [32], f"{a[0]}#{a[1]} {b[0]}#{b[1]} ->{hand}<128B>", mask=mask)
+
+
+def text_of(graph, tile_step=plain_tile_step, start=()):
     """s8 counts down the turns that are left, so that every loop ends."""
     parts = [
         per_pe(a0=768, a1=24, a2=128, a3=8),
         scalars("ldi [a3, 0], ->s0", "c.movr a4, ->s1", "c.movi 3, ->s2", "c.movi 12, ->s8"),
         *(bundle("TCI", "S32", [32], f"->{hand}<128B>", register) for hand in HANDS for register in REGISTERS),
+        *start,
     ]
     for index, (steps, (register, bit), target) in enumerate(graph):
         parts.append(f"L{index}:")
@@ -55,11 +60,9 @@ def text_of(graph):
             if kind == "scalar":
                 parts.append(scalars(f"hl.miadd {fields[1]}, {fields[0]}, {fields[2]}, ->{fields[0]}"))
                 continue
-            mask, hand, (a, a_age), (b, b_age) = fields
-            if kind == "tile":
-                parts.append(bundle("TSUB", "S32", [32], f"{a}#{a_age} {b}#{b_age} ->{hand}<128B>", mask=mask))
-            else:
-                parts.append(bundle("TSTORE", "S32", [], f"{a}#{a_age}", "a2", mask=mask))
+            mask, _, (name, age), _ = fields
+            stored = bundle("TSTORE", "S32", [], f"{name}#{age}", "a2", mask=mask)
+            parts.append(tile_step(*fields) if kind == "tile" else stored)
         taken = f"andi {register}, {bit}, ->t" if register else "c.movi 1, ->t"
         if target <= index:
             limited = ["subi s8, 1, ->s8", taken, "cmp.lt zero, s8, ->u", "csel u#1, t#1, zero, ->t"]
@@ -109,9 +112,35 @@ def check_random_program(seed, executors):
                 np.testing.assert_array_equal(output, wanted, f"{run.__name__}, seed {seed}")
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_programs(seed):
-    check_random_program(seed, [in_oracle, as_ir, *[in_emulator] * (seed < 25)])
+    check_random_program(seed, [in_oracle, as_ir, *[in_emulator] * (seed < 15)])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_with_ragged_and_shared_tiles(seed):
+    """Here the oracle is the model. Tiles of different widths meet at joins, and pass between PEs."""
+    rng = random.Random(seed)
+
+    def tile_step(mask, hand, a, b):
+        source, shared, width = f"{a[0]}#{a[1]}", f"S{rng.randrange(2)}", rng.choice([4, 8, 32])
+        ragged = scalars(f"andi {rng.choice(REGISTERS)}, {width - 1}, ->t", "addi t#1, 1, ->s3")
+        return rng.choice(
+            [
+                ragged + "\n" + bundle("TCI", "S32", ["s3", 1, width], f"->{hand}<128B>", "s0", mask=mask),
+                bundle("TMOV", "S32", [], f"{source} ->{shared}<128B>", mask=rng.choice(MASKS[6:10])),
+                bundle("TMOV", "S32", [], f"{shared} ->{hand}<128B>", mask=mask),
+            ]
+        )
+
+    start = [bundle("TMOV", "S32", [], f"T#{1 + n} ->S{n}<128B>", mask="0010") for n in range(2)]
+    program = kernel(SIGNATURE, *text_of(random_graph(rng, rng.randrange(3, 12)), tile_step, start))
+    seeds, results = np.array([rng.randrange(8) for _ in range(4)]), []
+    for run in [in_oracle, as_ir, *[in_emulator] * (seed < 10)]:
+        outputs = np.zeros((4, 2, 3, 32), np.int32), np.zeros((4, 3), np.int64), np.zeros((4, 32), np.int32)
+        run(program, *outputs, seeds, seed | 1)
+        results.append(np.concatenate(outputs, None))
+        np.testing.assert_array_equal(results[-1], results[0])
 
 
 def count_operations(program, *args):

@@ -220,6 +220,16 @@ RULES = [
     (LEGALITY, "describe the result", op("TCONCAT", "FP32", ["{16|32}", 4], "T#1 T#2 ->T<512B>")),
     (LEGALITY, "window reaches to 5 x 16", op("TEXTRACT", "FP32", [16, 3], "T#1 ->T<256B>", "{x2|x1}")),
     (LEGALITY, "window reaches", op("TINSERT", "FP32", [], "T#1 T#2 ->T<256B>", "zero, {x1|zero}")),
+    (
+        LEGALITY,
+        "not whole images",
+        with_scalar("{0x0103|0x0202}", op("TIMG2COL", "FP32", D, "T#1 ->T<256B>", "zero, zero, s1")),
+    ),
+    (
+        LEGALITY,
+        "does not fit in 2",
+        with_scalar("{0x030202|0x020202}", op("TIMG2COL", "FP32", [16], "T#1 ->T<256B>", "zero, zero, s1")),
+    ),
     (LEGALITY, "at least that", op("TFILLPAD", "FP32", [16, "{3|5}"], "T#1 ->T<512B>")),
     (LEGALITY, "holds FP32", op("TGATHER", "FP32", D, "T#1 {T#2|U#1} ->T<256B>")),
     (LEGALITY, "size of its source", op("GMOV", "FP32", [], "T#1 ->T<{512B|256B}>")),

@@ -87,7 +87,9 @@ class _Loops:
                 path.append(self._outermost[path[-1]])
             if (block := path[-1]) is not header:
                 if self.rank[block] < self.rank[header]:
-                    cause = "the loop that starts here is also entered further on; such control flow is not supported"
+                    cause = (
+                        "the loop that starts here is also entered further on; such control flow is not supported yet"
+                    )
                     raise Error(f"{cause}: give the loop one entry", header.location)
                 self.parent[block] = header
                 pending += self.graph.pred[block]

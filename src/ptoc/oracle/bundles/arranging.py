@@ -8,8 +8,8 @@ from operator import itemgetter
 import numpy as np
 
 from ptoc.isa import dtypes as t
-from ptoc.isa.shapes import control_bytes, histogram_byte, sort_group
-from ptoc.isa.tiles import M16, round_up
+from ptoc.isa.shapes import control_bytes, convolution, histogram_byte, sort_group
+from ptoc.isa.tiles import M16, MAX_EXTENT, round_up
 from ptoc.oracle.bundles.values import Held, Step, filled
 from ptoc.oracle.tiles import Tile, is_unknown, move
 
@@ -102,6 +102,18 @@ def _histogram(step: Step) -> Tile:
 def _extract(step: Step) -> Held:
     step.defined("a")
     return step.sources["a"].window(step.o.scalar("row"), step.o.scalar("column"), step.shape)
+
+
+def _unfold(step: Step) -> Tile:
+    shape, row, column = convolution(step.o), step.o.scalar("row"), step.o.scalar("column")
+    image, y, x = np.unravel_index(row + np.arange(step.shape[0])[:, None], (MAX_EXTENT, *shape[-2:]))
+    down, across, channel = np.unravel_index(
+        column + np.arange(step.shape[1]), (*shape[2:4], step.sources["a"].shape[1])
+    )
+    y, x = (at * shape.stride + tap * shape.dilation - shape.padding for at, tap in ((y, down), (x, across)))
+    inside = (y >= 0) & (y < shape.height) & (x >= 0) & (x < shape.width)
+    pixel = ((image * shape.height + y) * shape.width + x) * inside
+    return step.defined("a").move(lambda plane: np.where(inside, plane[pixel, channel], np.zeros((), plane.dtype)))
 
 
 def _insert(step: Step) -> Held:
@@ -198,6 +210,7 @@ FAMILIES: dict[str, Callable[[Step], Tile | Held | list[Tile]]] = {
     "merge": _merge,
     "histogram": _histogram,
     "extract": _extract,
+    "unfold": _unfold,
     "insert": _insert,
     "fill_padding": _fill_padding,
     "permute": _permute,

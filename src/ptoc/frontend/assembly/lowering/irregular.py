@@ -9,7 +9,7 @@ from ptoc.frontend.assembly.lowering.operands import Step
 from ptoc.frontend.assembly.lowering.tiles import Size, Tile
 from ptoc.ir import Builder, Value
 from ptoc.isa import dtypes as t
-from ptoc.isa.shapes import control_bytes, histogram_byte, sort_group
+from ptoc.isa.shapes import Convolution, control_bytes, convolution, histogram_byte, sort_group
 from ptoc.isa.tiles import EITHER_M, M16, PES, round_up
 
 _INDEX_BITS = 16  # of a sort key, below the 32 that order the values and the 15 that number the group
@@ -124,6 +124,35 @@ def _extract(step: Step) -> Value:
     return step.tiles.window(step.sources["a"], (step.o.scalar("row"), step.o.scalar("column")), step.size("a"))
 
 
+def _unfold(step: Step) -> Value:
+    b, tiles, source, size = step.b, step.tiles, step.sources["a"], step.size()
+    shape = Convolution(*(tiles.per_row(number, size[0]) for number in convolution(step.o)))
+
+    def digits(number: Value, *bases: Value) -> list[Value]:
+        """The highest first."""
+        return (
+            [*digits(b.map("div", number, bases[-1]), *bases[:-1]), b.map("rem", number, bases[-1])]
+            if bases
+            else [number]
+        )
+
+    row, column = (
+        b.add(tiles.index(size, axis), _number(step, role, size[0])) for axis, role in enumerate(("row", "column"))
+    )
+    pixel, *outputs = digits(row, shape.out_height, shape.out_width)
+    *taps, channel = digits(column, shape.filter_width, b.map("max", tiles.per_row(source.info.columns, size[0]), 1))
+    inside = step.numbers.always
+    for output, tap, length in zip(outputs, taps, (shape.height, shape.width)):
+        at = b.sub(b.add(b.mul(output, shape.stride), b.mul(tap, shape.dilation)), shape.padding)
+        inside = step.numbers.both(inside, b.map("and", b.map("ge", at, 0), b.map("lt", at, length)))
+        pixel = b.add(b.mul(pixel, length), at)
+    # Each PE's elements lie in one row here, so that one index names a pixel and a channel.
+    index = b.add(b.mul(pixel, source.size[1]), channel)
+    elements = b.reshape(source.data, (PES, source.size[0] * source.size[1]))
+    index = b.reshape(b.map("min", b.map("max", index, 0), elements.shape[1] - 1), (PES, size[0] * size[1]))
+    return b.select(inside, b.reshape(b.take(elements, index, 1), inside.shape), 0)
+
+
 def _insert(step: Step) -> Value:
     return step.tiles.place(
         step.sources["old"].data, step.sources["a"], (step.o.scalar("row"), step.o.scalar("column"))
@@ -230,6 +259,7 @@ FAMILIES: dict[str, Callable[[Step], Value | Tile | list[Value]]] = {
     "histogram": _histogram,
     "concat": _concat,
     "extract": _extract,
+    "unfold": _unfold,
     "insert": _insert,
     "fill_padding": _fill_padding,
     "permute": _permute,
