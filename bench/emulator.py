@@ -3,7 +3,8 @@
     python bench/emulator.py [--runs N]
 
 prints a Markdown table. Each figure is the median over fresh processes of one launch: it leaves out imports and ptoc's
-compiler, and includes reading the PTX and loading or compiling the handlers.
+compiler, and includes reading the PTX and loading or compiling the handlers. A launch runs on one thread and waits for
+nothing, so its CPU time is its wall time on an idle machine.
 """
 
 import argparse
@@ -42,11 +43,11 @@ ROWS = [
     Row("matmul", (512, 512, 512), True, target=1.5),
     Row("matmul", (1024, 1024, 1024), False, target=2),
     Row("matmul", (1024, 1024, 1024), True, target=6),
-    # Ten times the work, by more blocks and by a longer loop.
-    Row("matmul", (10240, 1024, 1024), True),
-    Row("matmul", (1024, 1024, 10240), True),
-    Row("softmax", (4096, 1024), True),
-    Row("softmax", (40960, 1024), True),
+    # Ten times the work of 512 x 512 x 512, by more blocks and by a longer loop.
+    Row("matmul", (5120, 512, 512), True),
+    Row("matmul", (512, 512, 5120), True),
+    Row("softmax", (2048, 1024), True),
+    Row("softmax", (20480, 1024), True),
 ]
 
 
@@ -81,9 +82,9 @@ def replay(path: Path) -> None:
     importlib.import_module("ptoc.emulator.driver")
     with path.open("rb") as file:
         args, keywords = pickle.load(file)
-    before, start = memory_figure("VmRSS"), time.perf_counter()
+    before, start = memory_figure("VmRSS"), time.thread_time()
     report = ptoc.emulator.launch(*args, **keywords)
-    print(json.dumps([time.perf_counter() - start, memory_figure("VmHWM") - before, report.instructions]))
+    print(json.dumps([time.thread_time() - start, memory_figure("VmHWM") - before, report.instructions]))
 
 
 def measure(path: Path, cache: Path) -> list[float]:
@@ -100,7 +101,7 @@ def main() -> None:
     if options.replay:
         replay(options.replay)
         return
-    print("| Kernel | Checks | Handlers | Seconds | Target | ns per instruction | Extra memory | Arrays |")
+    print("| Kernel | Checks | Handlers | CPU seconds | Target | ns per instruction | Extra memory | Arrays |")
     print("|---|---|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

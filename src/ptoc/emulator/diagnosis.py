@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import linecache
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def _tuple(extents: Extents, shape: Extents) -> str:
     """Without the axes that the launch does not use."""
     used = max(axis for axis in range(3) if shape[axis] > 1 or axis == 0)
     return str(extents[: used + 1]) if used else str(extents[0])
+
+
+def _demangled(name: str) -> str:
+    """nvcc names a function's shared variable like `_ZZ7reverseE4tile`."""
+    match = re.fullmatch(r"_ZZ\w+E(\d{1,3})(\w+)", name)
+    return match[2] if match and len(match[2]) == int(match[1]) else name
 
 
 def _string(address: int) -> str:
@@ -117,7 +124,10 @@ class Diagnosis:
             return f"shared address {address:#x}"
         dynamic = offset - self.kernel.dynamic_shared_start
         ranges = [(f"slot {name}", dynamic - start, size) for name, start, size in self.slots]
-        ranges += [(each.declaration.name, offset - each.address, each.size) for each in self.kernel.in_space("shared")]
+        ranges += [
+            (_demangled(each.declaration.name), offset - each.address, each.size)
+            for each in self.kernel.in_space("shared")
+        ]
         inside = [f"byte {at} of {name}" for name, at, size in ranges if 0 <= at < size]
         if dynamic >= 0 and self.geometry.dynamic_shared_bytes:
             whole = f"byte {dynamic} of dynamic shared memory"
