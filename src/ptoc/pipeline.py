@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ptoc.backends.ptx import emit
@@ -27,6 +30,19 @@ from ptoc.targets import KIB, WARP_SIZE, WARPGROUP
 MIN_ROOM = 2 * KIB
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Passes make many objects and free few, so that Python's collector would only waste time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def compile_function(function: Function, options: Options, keep_ir: bool = False) -> Binary:
     function = _checked(simplify(_checked(function), options.strict))
     function = _checked(lift(function, options))

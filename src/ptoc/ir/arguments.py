@@ -9,6 +9,7 @@ from ptoc.isa.dtypes import DType, i64
 
 if TYPE_CHECKING:
     from ptoc.ir.builder import Builder
+    from ptoc.records.layout import Storage
 
 ADDRESS_LIMIT = 1 << 56
 
@@ -34,6 +35,7 @@ class ArraySpec(NamedTuple):
     small: bool  # the distance in bytes between any two elements fits a signed 32-bit integer
     overlap: int  # arrays that may share bytes have the same number
     packed_axis: int | None = None  # of a 4-bit type
+    record: Storage | None = None  # of an array of aggregates, which is seen as bytes, along one more axis
 
 
 class Source(NamedTuple):

@@ -20,7 +20,7 @@ class Polynomial:
     __slots__ = ("terms",)
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        self.terms = {monomial: by for monomial, by in terms.items() if by} if 0 in terms.values() else terms
 
     @staticmethod
     def of(x: Polynomial | Value | int) -> Polynomial:
@@ -35,7 +35,7 @@ class Polynomial:
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
         terms = dict(self.terms)
-        for monomial, factor in Polynomial.of(other).terms.items():
+        for monomial, factor in (((), other),) if isinstance(other, int) else other.terms.items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return Polynomial(terms)
 
@@ -46,6 +46,8 @@ class Polynomial:
         return self + -other
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
+        if other == 1:
+            return self
         if isinstance(other, int):
             return Polynomial({monomial: factor * other for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}

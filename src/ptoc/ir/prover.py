@@ -25,7 +25,7 @@ def _exact(x: Value | Polynomial | int) -> Polynomial:
 
 def _nonnegative(claim: Polynomial, steps: Iterator[int]) -> bool:
     low, high = interval(claim)
-    if low > -multiple(claim) or not claim.terms:
+    if low >= 0 or low > -multiple(claim):
         return True
     if high < 0 or next(steps, None) is None:
         return False

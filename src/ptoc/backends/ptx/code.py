@@ -7,9 +7,9 @@ an access may spell out its address in full each time, and still find only the p
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptoc.errors import Location
 from ptoc.isa.dtypes import DType, boolean
@@ -55,7 +55,7 @@ class Code:
         self.scopes = [_Scope([], [])]
         self.loops: list[int] = []  # the depths of the scopes that repeat
         self.depths: dict[Operand, int] = {}  # of the scope that sets each register
-        self.known: dict[Hashable, Register | tuple[Register, ...]] = {}
+        self.known: dict[Hashable, Any] = {}
         self.makers: dict[Operand, Instruction] = {}  # of the registers that pure instructions set
         self.labels = 0
 
@@ -92,19 +92,24 @@ class Code:
         return register
 
     def pure(self, opcode: str, kind: str, *operands: Operand) -> Register:
-        register = self.known.get((opcode, operands)) or self._make(opcode, kind, 0, operands)
-        assert isinstance(register, str)
-        return register
+        return self.known.get((opcode, operands)) or self._make(opcode, kind, 0, operands)
+
+    def once(self, key: Hashable, make: Callable[[], Number]) -> Number:
+        """Remembers a whole expression of pure instructions, to save spelling it out again."""
+        if key not in self.known:
+            self.known[key] = make()
+            self.scopes[-1].keys.append(key)
+        return self.known[key]
 
     def pure_vector(self, opcode: str, kind: str, count: int, *operands: Operand) -> tuple[Register, ...]:
         return tuple(self.known.get((opcode, operands, count)) or self._make(opcode, kind, count, operands))
 
-    def _make(self, opcode: str, kind: str, count: int, operands: tuple[Operand, ...]) -> str | tuple[str, ...]:
+    def _make(self, opcode: str, kind: str, count: int, operands: tuple[Operand, ...]) -> Any:
         depth = len(self.scopes) - 1
         if self.loops:
             needed = max([self.depths.get(part, 0) for part in parts(operands)], default=0)
             depth = next((loop - 1 for loop in self.loops if loop > needed), depth)
-        result = tuple(self.register(kind, depth) for _ in range(count)) if count else self.register(kind, depth)
+        result = tuple([self.register(kind, depth) for _ in range(count)]) if count else self.register(kind, depth)
         key = (opcode, operands, count) if count else (opcode, operands)
         self.known[key] = result
         self.makers[result] = instruction = Instruction(opcode, result, operands, None, self.location, True)
@@ -156,10 +161,12 @@ class Code:
 
 
 def parts(operands: Sequence[Operand]) -> list[Number]:
-    flat: list[Number] = []
+    flat: list[Any] = []
     for operand in operands:
-        if isinstance(operand, tuple):
-            flat += parts(operand)
+        if type(operand) is tuple:
+            flat += operand
+        elif type(operand) is Address:
+            flat += (operand.base, *operand.coordinates)
         else:
             flat.append(operand)
     return flat

@@ -63,6 +63,10 @@ def thread_id(code: Code) -> Register:
 
 def weighted_digits(code: Code, layout: Layout, weights: Sequence[int]) -> Number:
     """The sum of this thread's digits, each times its weight. Digits whose weights double are read as one field."""
+    return code.once((layout, *weights), lambda: _weighted_digits(code, layout, weights))
+
+
+def _weighted_digits(code: Code, layout: Layout, weights: Sequence[int]) -> Number:
     total: Number = 0
     first = 0
     for position, (digit, weight) in enumerate(zip(layout.digits, weights)):

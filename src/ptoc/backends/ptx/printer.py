@@ -29,14 +29,12 @@ def _quoted(text: str) -> str:
 
 
 def _operand(operand: Operand) -> str:
-    if type(operand) is str:
-        return operand
     if isinstance(operand, Address) and operand.coordinates:
         return f"[{operand.base}, {_operand(operand.coordinates)}]"
     if isinstance(operand, Address):
         return f"[{operand.base}+{operand.offset}]" if operand.offset else f"[{operand.base}]"
     if isinstance(operand, tuple):
-        return "{" + ", ".join(map(_operand, operand)) + "}"
+        return "{" + ", ".join(map(str, operand)) + "}"
     return hex(operand) if isinstance(operand, int) and operand > 0xFFFFF else str(operand)
 
 
@@ -49,7 +47,8 @@ def _lines(instructions: Sequence[Instruction], files: dict[str, int]) -> Iterat
         if location is not shown and location is not None and opcode[0] != ".":
             yield f"    .loc {files.setdefault(location.file, len(files) + 1)} {location.line} {location.column}"
             shown = location
-        text = ", ".join(map(_operand, operands if result is None else (result, *operands)))
+        shown_operands = operands if result is None else (result, *operands)
+        text = ", ".join([x if type(x) is str else _operand(x) for x in shown_operands])
         yield f"    {f'@{guard} ' if guard else ''}{opcode} {text}".rstrip() + ";"
 
 

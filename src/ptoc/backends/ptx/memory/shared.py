@@ -14,7 +14,7 @@ from ptoc.backends.ptx.memory import vectors
 from ptoc.backends.ptx.registers import Tile, broadcast
 from ptoc.ir import Op, Value
 from ptoc.ir.builder import resized
-from ptoc.ir.layout import CHUNK_BYTES, SWIZZLE_ROWS, Layout, Offset
+from ptoc.ir.layout import CHUNK_BYTES, SWIZZLE_ROWS, Layout, Offset, Storage
 from ptoc.targets import VECTOR_BYTES
 
 ARENA = "shared_arena"
@@ -40,17 +40,8 @@ class Buffer(NamedTuple):
         own, fixed = place[1], column
         if width:
             fixed = row // SWIZZLE_ROWS * SWIZZLE_ROWS * width + column // width * storage.panel_bytes
-            along, shift = add(code, place[1], column % width), width.bit_length() - 1
-            own = add(
-                code, multiply(code, add(code, place[0], row % SWIZZLE_ROWS), width), field(code, along, 0, shift)
-            )
-            twist = multiply(code, field(code, own, 7, (width // CHUNK_BYTES).bit_length() - 1), CHUNK_BYTES)
-            own = (
-                own ^ twist
-                if isinstance(own, int) and isinstance(twist, int)
-                else code.pure("xor.b32", "b32", own, twist)
-            )
-            own = add(code, own, multiply(code, field(code, along, shift), storage.panel_bytes))
+            near = add(code, place[0], row % SWIZZLE_ROWS), add(code, place[1], column % width)
+            own = code.once((storage, near), lambda: _swizzled(code, storage, *near))
         base = add(code, add(code, code.pure("mov.u32", "b32", ARENA), own), self.slot)
         return Address(str(base), self.start + fixed)
 
@@ -72,6 +63,18 @@ class Buffer(NamedTuple):
         for first in dict.fromkeys(resized(offset, axis, offset[axis] // width * width) for offset in offsets):
             run = [resized(first, axis, first[axis] + step) for step in range(width)]
             yield run, self.address(code, place, first), indices.is_element(code, layout, shape, padded, first)
+
+
+def _swizzled(code: Code, storage: Storage, row: Number, column: Number) -> Number:
+    shift, chunks = storage.width.bit_length() - 1, storage.width // CHUNK_BYTES
+    plain = add(code, multiply(code, row, storage.width), field(code, column, 0, shift))
+    twist = multiply(code, field(code, plain, 7, chunks.bit_length() - 1), CHUNK_BYTES)
+    within = (
+        plain ^ twist
+        if isinstance(plain, int) and isinstance(twist, int)
+        else code.pure("xor.b32", "b32", plain, twist)
+    )
+    return add(code, within, multiply(code, field(code, column, shift), storage.panel_bytes))
 
 
 def read(code: Code, buffer: Buffer, layout: Layout, offsets: Sequence[Offset]) -> dict[Offset, Register]:
