@@ -118,7 +118,7 @@ class StageFinder:
         multiplies = any(op.name == "dot" for op in body.ops)
         if loop.attrs.get("walks_grid") or not (multiplies or self.options.ring):
             return None
-        if any(inner.name == "load" for op in body.ops if op.name in LOOPS for inner in op.walk()):
+        if any(inner.name == "load" for op in body.walk() if op.name in LOOPS for inner in op.walk()):
             return None  # the inner loop has the ring
         written, inside = written_arrays(body.walk()), set(body.ops)
         fills, addressing = list[Fill](), set[Op]()

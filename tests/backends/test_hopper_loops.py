@@ -1,0 +1,36 @@
+"""TMA rings and warp roles in loops that are more than a plain matmul's."""
+
+import numpy as np
+import pytest
+from backend_kernels import whole_numbers
+
+import ptoc
+import ptoc.lang as pt
+
+
+def add_product(total, a, b, row, steps):
+    for k in range(steps):
+        total += pt.load(a, (row, k * 32), (64, 32)) @ pt.load(b, (k * 32, 0), (32, 32))
+    return total
+
+
+def run(rng, function, *more, **options):
+    """Gives each of two blocks' results, then the products of a's two halves with b."""
+    a, b = (whole_numbers(rng, shape, np.float16) for shape in ((128, 96), (96, 32)))
+    c = np.zeros((128, 32), np.float32)
+    ptoc.kernel(function, target="sm_90a", **options)[2].check(c, a, b, 3, *more)
+    return c.reshape(2, 64, 32), (a.astype(np.float32) @ b).reshape(2, 64, 32)
+
+
+@pytest.mark.parametrize("without", [(), "roles"])
+def test_a_loop_under_a_branch_does_not_share_the_ring_of_the_loop_around_it(rng, without):
+    def nested(c, a, b, steps):
+        row, total = pt.block_id(0) * 64, pt.zeros((64, 32), pt.f32)
+        for k in range(steps):
+            if k % 2 == 0:
+                total = add_product(total, a, b, 0, steps)
+            total += pt.load(a, (row, k * 32), (64, 32)) @ pt.load(b, (k * 32, 0), (32, 32))
+        pt.store(c, (row, 0), total)
+
+    results, products = run(rng, nested, without=without)
+    np.testing.assert_array_equal(results, products + 2 * products[0])
