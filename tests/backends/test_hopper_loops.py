@@ -34,3 +34,15 @@ def test_a_loop_under_a_branch_does_not_share_the_ring_of_the_loop_around_it(rng
 
     results, products = run(rng, nested, without=without)
     np.testing.assert_array_equal(results, products + 2 * products[0])
+
+
+def test_a_tile_whose_origin_a_loop_carries_is_not_multicast(rng):
+    def alternating(c, a, b, steps):
+        half, total = pt.block_id(0), pt.zeros((64, 32), pt.f32)
+        for _ in range(steps):
+            total = add_product(total, a, b, half * 64, steps)
+            half = (half * 3 + 1) % 2
+        pt.store(c, (pt.block_id(0) * 64, 0), total)
+
+    results, products = run(rng, alternating)
+    np.testing.assert_array_equal(results, 2 * products + products[::-1])

@@ -65,7 +65,7 @@ class FetchedRings:
         b, operands = self.b, self.rewriter.access(fill, slot)
         is_same = None
         if self.cluster > 1 and can_split(slot.shape, slot.storage, slot.dtype.bytes, self.cluster):
-            is_same = self.agrees_with_partner(Access.of(operands))
+            is_same = self.agrees_with_partner(Access.of(fill.load.operands))
 
         def fetch(pieces: int, is_multicast: bool) -> None:
             b.effect("fetch", operands, shape=slot.shape, pieces=pieces, is_multicast=is_multicast)
@@ -77,15 +77,16 @@ class FetchedRings:
             b.if_(is_same, lambda: fetch(self.cluster, True), lambda: fetch(1, False))
 
     def agrees_with_partner(self, access: Access) -> Value | None:
-        """None if that cannot be worked out."""
-        b, known = self.b, dict[Value, Value | None]()
+        """None if that cannot be worked out. `access` is the old one: only a finished loop tells its counter apart."""
+        b, new, known = self.b, self.rewriter.new, dict[Value, Value | None]()
 
         def in_partner(value: Value) -> Value | None:
             op = value.op
-            if op is None or is_counter(value) or op.name in ("const", "param", "grid_size"):
-                return value
+            assert op is not None
+            if is_counter(value) or op.name in ("const", "param", "grid_size"):
+                return new(value)
             if op.name == "block_id":
-                return b.map("xor", value, 1)
+                return b.map("xor", new(value), 1)
             if value not in known:
                 operands = [in_partner(operand) for operand in op.operands] if op.name in ELEMENTWISE else [None]
                 known[value] = (
@@ -97,5 +98,5 @@ class FetchedRings:
         for value in (*access.origin, access.mask):
             if (other := in_partner(value)) is None:
                 return None
-            agrees = agrees if other is value else b.map("and", agrees, b.map("eq", value, other))
+            agrees = agrees if other is new(value) else b.map("and", agrees, b.map("eq", new(value), other))
         return agrees
