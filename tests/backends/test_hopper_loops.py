@@ -46,3 +46,12 @@ def test_a_tile_whose_origin_a_loop_carries_is_not_multicast(rng):
 
     results, products = run(rng, alternating)
     np.testing.assert_array_equal(results, 2 * products + products[::-1])
+
+
+def test_a_producer_is_not_left_to_take_an_origin_from_a_tile(rng):
+    def chosen(c, a, b, steps, rows):
+        row = pt.load(rows, 0, 32)[pt.block_id(0)]
+        pt.store(c, (pt.block_id(0) * 64, 0), add_product(pt.zeros((64, 32), pt.f32), a, b, row, steps))
+
+    results, products = run(rng, chosen, np.array([64, 0] * 16, np.int32))
+    np.testing.assert_array_equal(results, products[::-1])

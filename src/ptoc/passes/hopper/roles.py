@@ -11,6 +11,7 @@ from ptoc.ir.ops import KINDS, Effect
 from ptoc.passes.simplify import drop_dead_code
 
 _FILLING = ("claim", "fetch")
+_COOPERATIVE = ("undefined", "read", "take", "dot")  # even for one element, these need what other threads did
 
 
 def split_roles(function: Function) -> Function | None:
@@ -22,7 +23,7 @@ def split_roles(function: Function) -> Function | None:
     (producer,) = (op.blocks[1] for op in split.body.ops if op.name == "roles")
     aliases = Aliases(function)
     for op in producer.walk():
-        is_shared_work = op.name in ("undefined", "read") or any(x.is_tile and x.type.size > 1 for x in op.results)
+        is_shared_work = op.name in _COOPERATIVE or any(x.is_tile and x.type.size > 1 for x in op.results)
         if is_shared_work or (op.name == "load" and aliases.is_written(op.operands[0])):
             return None
     return split
