@@ -18,7 +18,8 @@ from ptoc.passes.edges import split_edges
 from ptoc.passes.expand import expand
 from ptoc.passes.layouts import assign_layouts
 from ptoc.passes.lift import lift
-from ptoc.passes.plan import choose_warps, plan
+from ptoc.passes.plan import check_length, choose_warps, plan
+from ptoc.passes.records import merge_leaves
 from ptoc.passes.rings import build_rings, fetched_loops
 from ptoc.passes.simplify import simplify
 from ptoc.passes.slicing import slice_loops
@@ -45,6 +46,7 @@ def _without_collection() -> Iterator[None]:
 @_without_collection()
 def compile_function(function: Function, options: Options, keep_ir: bool = False) -> Binary:
     function = _checked(simplify(_checked(function), options.strict))
+    function = _checked(merge_leaves(function))
     function = _checked(lift(function, options))
     function = _checked(slice_loops(function, options))
     function = _checked(simplify(expand(function, options), options.strict))
@@ -59,6 +61,7 @@ def _lower(function: Function, options: Options, room: int) -> tuple[Function, i
     """From immutable tiles to threads, buffers and time. `room` limits the shared memory of any one buffer or ring."""
     function = _checked(plan(function, options, room))
     warps = choose_warps(function, options)
+    check_length(function, warps)
     function = _checked(assign_layouts(function, options, warps, room, hopper.sendable_stores(function, options, room)))
     function = _checked(_feed_loops(function, options, warps, room))
     function = _checked(split_edges(function))

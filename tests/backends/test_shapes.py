@@ -53,3 +53,9 @@ def test_a_transpose_too_large_for_shared_memory_goes_in_pieces(rng):
     np.testing.assert_array_equal(out, x.T)
     assert kernel.compile(out, x, EXPRESSIONS["transpose"], x.shape).shared_bytes <= 99 * 1024
     assert report.load_sectors["x"] == x.nbytes // 32
+
+
+def test_a_tile_that_would_unroll_too_far_is_refused_at_its_line():
+    x = np.zeros((4096, 4096), np.float32)
+    with pytest.raises(ptoc.Error, match=r"(?s)test_shapes.py.*limit is 1,000,000"):
+        apply.options(warps=1).compile(x.copy(), x, EXPRESSIONS["transpose_twice"], x.shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ptoc.ir import Function
 from ptoc.options import Options
+from ptoc.passes.plan.limits import check_length
 from ptoc.passes.plan.products import shape_products
 from ptoc.passes.plan.sums import defer_sums
 from ptoc.passes.plan.warps import choose_warps
 
-__all__ = ["choose_warps", "plan"]
+__all__ = ["check_length", "choose_warps", "plan"]
 
 
 def plan(function: Function, options: Options, room: int) -> Function:
