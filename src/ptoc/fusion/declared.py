@@ -21,6 +21,7 @@ class Declared:
 
     requires = ()
     dense = False
+    grid = None
 
     def __init__(
         self, name: str, function: Callable[..., Any], signature: str | None, symmetric: Sequence[str]
