@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from ptoc import emulator, lang, ops
     from ptoc.frontend.expressions import cdiv
     from ptoc.fusion import einsum, fuse
+    from ptoc.records.declaring import record, variant
     from ptoc.ring import Prefetch, StageRing
     from ptoc.runtime.kernel import Kernel, kernel, load, parse
     from ptoc.runtime.libraries import view
+    from ptoc.runtime.record_arrays import aos, aosoa, soa
     from ptoc.runtime.tuning import autotune
 
 __version__ = "0.1.0"
@@ -22,6 +24,8 @@ __all__ = [
     "Mismatch",
     "Prefetch",
     "StageRing",
+    "aos",
+    "aosoa",
     "autotune",
     "cdiv",
     "einsum",
@@ -32,6 +36,9 @@ __all__ = [
     "load",
     "ops",
     "parse",
+    "record",
+    "soa",
+    "variant",
     "view",
 ]
 
@@ -49,6 +56,11 @@ _HOMES = {
     "parse": "runtime.kernel",
     "view": "runtime.libraries",
     "autotune": "runtime.tuning",
+    "record": "records.declaring",
+    "variant": "records.declaring",
+    "aos": "runtime.record_arrays",
+    "soa": "runtime.record_arrays",
+    "aosoa": "runtime.record_arrays",
 }
 
 

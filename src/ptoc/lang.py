@@ -11,8 +11,13 @@ import numpy as np
 
 from ptoc.errors import Error
 from ptoc.frontend.python import tile as _tile
-from ptoc.frontend.python.array import Array, atomic, load, store
+from ptoc.frontend.python.array import Array, atomic
 from ptoc.frontend.python.builtins import Unrolled, cdiv
+from ptoc.frontend.python.records import functions as _records
+from ptoc.frontend.python.records.arrays import load, refuse_atomic, store
+from ptoc.frontend.python.records.complex_numbers import join as complex
+from ptoc.frontend.python.records.functions import conj, imag, match, real, record, reduce
+from ptoc.frontend.python.records.values import Record, shape_of, type_of
 from ptoc.frontend.python.semantics import elementwise, promotion, reductions, shapes
 from ptoc.frontend.python.static import static
 from ptoc.frontend.python.tile import Tile, apply, as_dtype, as_shape, as_tile, integer, integers, operand
@@ -40,6 +45,8 @@ from ptoc.isa.dtypes import (
     u32,
     u64,
 )
+from ptoc.records.declaring import as_aggregate
+from ptoc.records.layout import c64, c128
 
 __all__ = [  # noqa: RUF022
     "Array", "DType", "Tile", "const", "static", "unroll", "block_id", "grid_size", "cdiv", "inf", "nan", "pi", "f64",
@@ -50,7 +57,8 @@ __all__ = [  # noqa: RUF022
     "sigmoid", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "rint",
     "bitcast", "split_bits", "broadcast_to", "reshape", "transpose", "expand_dims", "concatenate", "stack", "split",
     "take", "take_along_axis", "matmul", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all",
-    "cumsum", "cumprod", "topk", "sort", "argsort", "divide", "var",
+    "cumsum", "cumprod", "topk", "sort", "argsort", "divide", "record", "match", "reduce", "complex", "real", "imag",
+    "conj", "c64", "c128", "var",
 ]  # fmt: skip
 
 const: TypeAlias = Annotated[Any, "const"]  # marks a parameter whose value is known at compile time
@@ -87,6 +95,7 @@ def unroll(*bounds: Any) -> Unrolled:
 
 def _atomic(kind: str) -> Callable[..., Tile]:
     def update(array: Array, origin: Any, tile: Any, mask: Any = None) -> Tile:
+        refuse_atomic(kind, array)
         return atomic(kind, array, origin, tile, mask)
 
     update.__name__ = update.__qualname__ = f"atomic_{kind}"
@@ -99,6 +108,7 @@ atomic_and, atomic_or, atomic_xor = map(_atomic, ("and", "or", "xor"))
 
 def atomic_cas(array: Array, origin: Any, expected: Any, tile: Any, mask: Any = None) -> Tile:
     """Writes `tile` where the array holds `expected`."""
+    refuse_atomic("cas", array)
     return atomic("cas", array, origin, tile, mask, expected)
 
 
@@ -106,6 +116,8 @@ def atomic_cas(array: Array, origin: Any, expected: Any, tile: Any, mask: Any = 
 
 
 def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
+    if _records.is_aggregate(value) or as_aggregate(dtype):
+        return _records.full(shape, value, dtype)
     b, x = current(), operand(value)
     x = promotion.as_value(b, x) if dtype is None else promotion.cast(b, x, as_dtype(dtype))
     return Tile(shapes.broadcast_to(b, x, as_shape(shape)))
@@ -120,7 +132,8 @@ def ones(shape: Any, dtype: Any = f32) -> Tile:
 
 
 def full_like(x: Any, value: Any, dtype: Any = None) -> Tile:
-    return full(as_tile(x).shape, value, dtype or as_tile(x).dtype)
+    x = x if isinstance(x, Record) else as_tile(x)
+    return full(shape_of(x), value, dtype or type_of(x))
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Tile:
@@ -170,6 +183,8 @@ floor, ceil, rint = map(_function, ("floor", "ceil", "rint"))
 
 
 def where(condition: Any, x: Any, y: Any) -> Tile:
+    if _records.is_aggregate(x, y):
+        return _records.where(condition, x, y)
     return Tile(elementwise.where(current(), operand(condition), operand(x), operand(y)))
 
 
@@ -236,11 +251,13 @@ def broadcast_to(x: Any, shape: Any) -> Tile:
 
 
 def expand_dims(x: Any, axis: int) -> Tile:
-    x = as_tile(x)
-    return x[(slice(None),) * shapes.checked_axis(integer(axis, "an axis"), x.ndim + 1) + (None,)]
+    x = x if isinstance(x, Record) else as_tile(x)
+    return x[(slice(None),) * shapes.checked_axis(integer(axis, "an axis"), len(shape_of(x)) + 1) + (None,)]
 
 
 def concatenate(tiles: Sequence[Any], axis: int = 0) -> Tile:
+    if _records.is_aggregate(*tiles):
+        return _records.concatenate(tiles, integer(axis, "an axis"))
     return Tile(shapes.concatenate(current(), [as_tile(x).value for x in tiles], integer(axis, "an axis")))
 
 
@@ -272,7 +289,7 @@ def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tile:
 
 def _method(name: str) -> Callable[..., Tile]:
     def method(x: Any, /, *arguments: Any, **keywords: Any) -> Tile:
-        return getattr(as_tile(x), name)(*arguments, **keywords)
+        return getattr(x if isinstance(x, Record) else as_tile(x), name)(*arguments, **keywords)
 
     method.__name__ = method.__qualname__ = name
     return method

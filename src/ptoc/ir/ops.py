@@ -76,6 +76,7 @@ KINDS: dict[str, Kind] = {
     "concat": Kind("joins its operands along `axis`"),
     "take": Kind("(tile, indices): numpy's take_along_axis on `axis`; an index outside the tile gives any element"),
     "split_bits": Kind("each element as several narrower ones, lowest bits first, next to each other on the last axis"),
+    "whole_rows": Kind("the same tile, laid out so that each thread has whole rows of the last axis"),
     # Sums. Their order is the ISA's (rising index) under `strict`, and otherwise free.
     "reduce": Kind("folds `axis` to size 1 by `kind`: add, mul, min, max, and, or, xor"),
     "scan": Kind("the inclusive running `kind` along `axis`"),

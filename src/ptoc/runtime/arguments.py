@@ -15,8 +15,10 @@ from ptoc.frontend.signature import MAX_GRID_AXES, Declaration
 from ptoc.ir.arguments import Source
 from ptoc.isa import dtypes, formats, rounding
 from ptoc.isa.dtypes import DType
+from ptoc.runtime import records
 from ptoc.runtime.arrays import Array, dense_strides
 from ptoc.runtime.libraries import describe, in_declared_type, is_array
+from ptoc.runtime.record_arrays import as_records
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
@@ -101,7 +103,7 @@ class Binder:
         arguments: dict[str, Argument] = {}
         for name, value in named.items():
             try:
-                arguments[name] = self._convert(self.passed[name], value)
+                arguments |= self._aggregate(name, value) or {name: self._convert(self.passed[name], value)}
             except Error as error:
                 raise Error(f"argument {name}: {error.cause}", self.location_of(name)) from None
         self._take_extents(arguments)
@@ -123,6 +125,22 @@ class Binder:
         if self.extent_names:
             usage += f" (the arrays give {', '.join(sorted(self.extent_names))})"
         return Error(usage, self.program.location)
+
+    def _aggregate(self, name: str, value: Any) -> Mapping[str, Argument]:
+        """The arguments that a record, or an array of them, is taken apart into; none for any other value."""
+        parts: Mapping[str, Argument] = {}
+        if self.passed[name].is_constant:
+            return parts
+        if (array := as_records(value)) is not None:
+            type, parts = array.type, records.arrays_of(name, array)
+        elif (single := records.as_single(value)) is not None:
+            storage, numbers = records.numbers_of(name, single)
+            type, parts = storage.type, {name: Constant(storage)} | {n: Scalar(*each) for n, each in numbers.items()}
+        if parts and (name in self.declared or self.program.dense):
+            fix = f"pass one field, such as {next(type.leaves()).name}"
+            fix += "" if self.program.dense else f", or leave {name} out of the signature"
+            raise Error(f"expected `{self.declared.get(name, 'numbers')}`, not {type}; {fix}")
+        return parts
 
     def _convert(self, parameter: Parameter, value: Any) -> Argument:
         declared = self.declared.get(parameter.name)

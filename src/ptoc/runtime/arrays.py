@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ptoc.errors import Error
 from ptoc.frontend.expressions import cdiv
 from ptoc.isa.dtypes import DType
+
+if TYPE_CHECKING:
+    from ptoc.records.layout import Storage
 
 Shape = tuple[int, ...]
 _OVERLAP_EFFORT = 100_000  # exact overlap is NP-hard; past this many candidates numpy gives up
@@ -31,6 +34,7 @@ class Array:
     device: int | None = None  # None: the host
     packed_axis: int | None = None  # of a 4-bit type: two elements to a byte, low nibble first
     readonly: bool = False
+    record: Storage | None = None  # of an array of aggregates, which is seen as bytes, along one more axis
 
     @staticmethod
     def dense(owner: Any, pointer: int, shape: Sequence[int], dtype: DType, device: int | None = None) -> Array:

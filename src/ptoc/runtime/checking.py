@@ -11,6 +11,8 @@ from ptoc.emulator import Report
 from ptoc.errors import Error, Mismatch
 from ptoc.isa import dtypes, formats
 from ptoc.oracle.compare import compare, compare_with_reference
+from ptoc.records.layout import parameter_of
+from ptoc.runtime import records
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.callbacks import call_back
 from ptoc.runtime.gpu_run import run_on_gpu
@@ -95,8 +97,10 @@ def numbers(array: Array) -> np.ndarray:
     )
 
 
-def _is_read(work: Work, array: Array) -> bool:
-    return any(launch.reads(array) for launch in work.launches)
+def _is_read(work: Work, array: Array, name: str = "") -> bool:
+    """An array of aggregates, which is known by its name, is read if any of its leaves is."""
+    leaves = [leaf for each, leaf in work.arguments.items() if each != name and parameter_of(each) == name]
+    return any(launch.reads(each) for launch in work.launches for each in (array, *leaves))
 
 
 def _expect(work: Work, results: Mapping[str, Array], covers_reference: bool) -> tuple[OracleRun, Mirror]:
@@ -138,14 +142,16 @@ def _reference_answers(
     named = {
         name: map_arrays(x, is_described, lambda array: numbers(memory(array))) for name, x in work.arguments.items()
     }
+    named = records.for_reference(work.arguments, named)
+    results = {parameter_of(name): array for name, array in results.items()}
     first = list(named)[:positional]
-    inputs = [name for name in first if name not in results or _is_read(work, results[name])]
+    inputs = [name for name in first if name not in results or _is_read(work, results[name], name)]
     args, kwargs = [named[name] for name in first], {name: named[name] for name in keywords if name in named}
     choices = [(args, kwargs), (args, {}), ([named[name] for name in inputs], kwargs), ([named[n] for n in inputs], {})]
     answer = call_back(reference, "the reference", named, *choices)
     if answer is None and work.outputs is None:
-        return {name: named[name] for name in results}
+        return records.by_leaf(work.arguments, {name: named[name] for name in results})
     answers = list(answer) if isinstance(answer, tuple) else [] if answer is None else [answer]
     if len(answers) != len(results):
         raise Error(f"the reference must return {', '.join(results) or 'nothing'}, and it gave {len(answers)} arrays")
-    return dict(zip(results, answers))
+    return records.by_leaf(work.arguments, dict(zip(results, answers)))

@@ -89,7 +89,7 @@ def _array_spec(array: Array, overlap: int) -> ArraySpec:
         for stride in array.strides
     )
     alignment = gcd(array.pointer, VECTOR_BYTES) if array.size else VECTOR_BYTES
-    return ArraySpec(array.dtype, alignment, extents, strides, small, overlap, array.packed_axis)
+    return ArraySpec(array.dtype, alignment, extents, strides, small, overlap, array.packed_axis, array.record)
 
 
 @cache

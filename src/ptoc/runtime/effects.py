@@ -12,6 +12,7 @@ from ptoc.frontend.program import Program
 from ptoc.ir.arguments import arrays
 from ptoc.ir.core import Function, Op, Value
 from ptoc.ir.ops import ACCESSES, LOOPS, Access, View, carried_in, carried_out
+from ptoc.records.layout import parameter_of
 from ptoc.runtime.arguments import Binder, Call
 from ptoc.runtime.dispatch import overlapping_pairs
 
@@ -42,7 +43,7 @@ def effects_of(program: Program, function: Function) -> Effects:
             kinds[kind].update(name for name in declared if directions[name] != excluded)
 
     def in_order(names: set[str]) -> tuple[str, ...]:
-        return tuple(each.name for each in program.parameters if each.name in names)
+        return tuple(name for each in program.parameters for name in sorted(names) if parameter_of(name) == each.name)
 
     pairs = [pair for pair in combinations(accesses, 2) if known[pair[0]].overlap == known[pair[1]].overlap]
     return Effects(

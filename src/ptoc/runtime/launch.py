@@ -16,11 +16,13 @@ from ptoc.frontend.program import Grid
 from ptoc.ir.core import Note
 from ptoc.isa import formats
 from ptoc.options import Options
+from ptoc.records.layout import parameter_of
 from ptoc.runtime.arguments import Binder, Call
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.cache import Cache, Variant
 from ptoc.runtime.dispatch import overlapping_pairs, specialize
 from ptoc.runtime.effects import Effects, effects_of, refuse_unworkable
+from ptoc.runtime.records import without_inactive
 from ptoc.runtime.tensor_maps import MappedArray, mapped_array
 from ptoc.targets import MULTIPROCESSORS
 
@@ -107,7 +109,7 @@ class Launch:
         if self.is_empty:
             return emulator.Report()
         binary = self.binary
-        names = {each.name: str(each.source) for each in binary.parameters}
+        names = {each.name: parameter_of(str(each.source)) for each in binary.parameters}
         return emulator.launch(
             binary.ptx,
             [_for_emulator(each) for each in self.parameters(call)],
@@ -126,7 +128,8 @@ class Launch:
         values = call.values
         for name, array in call.arrays.items():
             values[name] = replace(array, readonly=array.readonly or name in inputs).numpy()
-        return program.run_oracle(specialize(program, call), options, values, self.grid, bounds)
+        bounds = program.run_oracle(specialize(program, call), options, values, self.grid, bounds)
+        return without_inactive(call.arrays, bounds)
 
 
 def _for_emulator(parameter: Array | np.generic | MappedArray) -> Any:

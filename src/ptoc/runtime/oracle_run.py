@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptoc.oracle.numerics import for_reference
+from ptoc.records.layout import parameter_of
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.mirror import Mirror
 from ptoc.runtime.work import Work
@@ -14,15 +15,19 @@ class OracleRun:
     def __init__(self, work: Work, memory: Mirror, covers_reference: bool = False) -> None:
         self.memory = memory
         self.written: list[tuple[Array, np.ndarray]] = []  # the call's own arrays, with their bounds, oldest first
+        self.leaves: dict[Array, np.ndarray] = {}  # those of variants overlap, and each has bounds of its own
         for launch in work.launches:
             arrays = launch.call.arrays
             earlier = {name: self.bound(array) for name, array in arrays.items() if self._wrote(array)}
             options = for_reference(launch.options) if covers_reference else launch.options
             bounds = launch.run_oracle(launch.call.moved(memory), options, earlier)
             self.written += [(arrays[name], bound) for name, bound in bounds.items()]
+            self.leaves |= {arrays[name]: bound for name, bound in bounds.items() if parameter_of(name) != name}
 
     def bound(self, array: Array) -> np.ndarray:
         """How far a right result may lie from the oracle's, for any view of the call's memory."""
+        if array in self.leaves:
+            return self.leaves[array]
         bound = np.broadcast_to(0.0, array.stored_shape)
         for other, known in self.written:
             if other.same_elements(array):

@@ -9,6 +9,7 @@ from typing import Any
 from ptoc.errors import Error
 from ptoc.runtime.arrays import Array
 from ptoc.runtime.launch import Launch
+from ptoc.runtime.records import judged
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Work:
     def written(self) -> dict[str, Array]:
         """What the caller gets, by name: an operation's outputs, or the arguments that a kernel writes."""
         if self.outputs is None:
-            return {name: launch.call.arrays[name] for launch in self.launches for name in launch.effects.written}
+            each = (judged(launch.call.arrays, launch.effects.written) for launch in self.launches)
+            return {name: array for arrays in each for name, array in arrays.items()}
         several = len(self.outputs) > 1
         return {f"out{index}" if several else "out": array for index, (array, _) in enumerate(self.outputs)}
 

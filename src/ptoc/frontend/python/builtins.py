@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,9 +12,13 @@ import numpy as np
 from ptoc.errors import Error
 from ptoc.frontend.expressions import cdiv as host_cdiv
 from ptoc.frontend.python.array import Array
-from ptoc.frontend.python.tile import Tile, apply, as_tile, describe
+from ptoc.frontend.python.records.arrays import RecordArray
+from ptoc.frontend.python.records.complex_numbers import join
+from ptoc.frontend.python.records.values import Record, construct
+from ptoc.frontend.python.tile import Composite, Tile, apply, as_tile, describe
 from ptoc.frontend.python.trace import NeedsConstant
 from ptoc.isa.dtypes import DType, boolean, f32, i64
+from ptoc.records.declaring import Case
 
 
 class RunTimeRange:
@@ -89,7 +93,7 @@ def _extreme(name: str) -> Callable[..., Tile]:
 def _len(x: Any) -> Any:
     if isinstance(x, RunTimeRange):
         return apply("max", x.trips, 0)
-    return x.shape[0] if isinstance(x, Array) else len(x)
+    return x.shape[0] if isinstance(x, Array | Record | RecordArray) else len(x)
 
 
 def _truths(name: str) -> Callable[[Any], Tile]:
@@ -106,6 +110,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     any: _truths("or"),
     int: lambda x: x.astype(i64),
     float: lambda x: x if x.dtype.is_float and x.dtype.bits >= 32 else x.astype(f32),
+    complex: lambda real, imag=0: join(real, imag),
     bool: lambda x: x.astype(boolean),
     round: lambda x: apply("rint", x).astype(i64),
     math.floor: lambda x: apply("floor", x).astype(i64),
@@ -113,12 +118,13 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     host_cdiv: cdiv,
 }
 _NUMPY_ALIASES = {"absolute": "abs", "fabs": "abs", "fmax": "maximum", "fmin": "minimum", "pow": "power"}
+_NUMPY_ALIASES["conjugate"] = "conj"
 
 
 def is_run_time(x: Any) -> bool:
     if isinstance(x, tuple | list):
         return any(map(is_run_time, x))
-    return isinstance(x, Tile | Array | RunTimeRange)
+    return isinstance(x, Tile | Array | RunTimeRange | Composite)
 
 
 def stand_in(function: Any, arguments: list[Any]) -> Callable[..., Any]:
@@ -127,6 +133,8 @@ def stand_in(function: Any, arguments: list[Any]) -> Callable[..., Any]:
         from ptoc.lang import full
 
         return lambda x: x.astype(function) if isinstance(x, Tile) else full((), x, function)
+    if isinstance(function, Case):
+        return partial(construct, function)
     if not is_run_time(arguments):
         return function
     if isinstance(function, type) and issubclass(function, np.generic):

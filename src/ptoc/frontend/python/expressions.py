@@ -15,12 +15,14 @@ from ptoc.errors import Error
 from ptoc.frontend.python.array import Array
 from ptoc.frontend.python.builtins import is_run_time
 from ptoc.frontend.python.control import CHOICE, branch
+from ptoc.frontend.python.records.values import Record
 from ptoc.frontend.python.scope import Scope, suggestion
 from ptoc.frontend.python.source import FunctionNode, Source
 from ptoc.frontend.python.state import State
 from ptoc.frontend.python.tile import Tile, as_dtype, describe
 from ptoc.frontend.python.trace import NeedsConstant, current
 from ptoc.isa.dtypes import DType, boolean
+from ptoc.records.declaring import NoField
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -113,6 +115,8 @@ class Expressions:
             case ast.Attribute(container, name):
                 owner = self.evaluate(container)
                 self.at(target)
+                if isinstance(owner, Record):  # a record is a value, so this changes what holds it
+                    return self.assign(container, type(owner).replace(owner, **{name: value}))
                 if is_run_time(owner):
                     raise Error(f"{describe(owner)} cannot be changed")
                 setattr(owner, name, value)
@@ -138,6 +142,8 @@ class Expressions:
         self.at(node)
         try:
             return getattr(owner, node.attr)
+        except NoField:
+            raise
         except AttributeError:
             hint = suggestion(node.attr, dir(owner))
             if isinstance(owner, Array) and hasattr(Tile, node.attr):

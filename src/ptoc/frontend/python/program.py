@@ -15,6 +15,7 @@ from ptoc.frontend.program import REQUIRED, Constant, Fingerprint, Grid, Paramet
 from ptoc.frontend.python.array import Array
 from ptoc.frontend.python.calls import run_body
 from ptoc.frontend.python.fingerprint import fingerprint
+from ptoc.frontend.python.records.arguments import declare_records, declare_value, place_in_blocks
 from ptoc.frontend.python.source import find_definition, find_source
 from ptoc.frontend.python.static import fix_asked_parameters
 from ptoc.frontend.python.tile import Tile
@@ -23,6 +24,7 @@ from ptoc.frontend.signature import parse_grid, parse_signature
 from ptoc.ir.arguments import ArraySpec, Source, declare_array, declare_scalar
 from ptoc.ir.core import Function
 from ptoc.options import Options
+from ptoc.records.layout import Storage
 
 _CONST = re.compile(r"['\"]?(\w+\.)*const['\"]?")
 _NO_SOURCE = (
@@ -84,6 +86,7 @@ class PythonProgram:
                 arguments = own.arguments
             run_body(definition, self.function, arguments)
             fix_asked_parameters(function)
+        place_in_blocks(function)
         return function
 
     def run_oracle(
@@ -102,7 +105,9 @@ class PythonProgram:
 def _argument(trace: Trace, name: str) -> Any:
     spec = trace.specialization.arguments[name]
     if isinstance(spec, Constant):
-        return spec.value
+        return declare_value(trace, name, spec.value.type) if isinstance(spec.value, Storage) else spec.value
+    if isinstance(spec, ArraySpec) and spec.record:
+        return declare_records(trace, name, spec, spec.record)
     if isinstance(spec, ArraySpec):
         return Array.whole(declare_array(trace, name, spec))
     return Tile(declare_scalar(trace, Source(name), spec))

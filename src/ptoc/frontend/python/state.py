@@ -134,10 +134,14 @@ def differences(first: Any, second: Any, path: Path = ()) -> Iterator[tuple[Path
             return
         raise Disagreement(first, second)
     alike = type(first) is type(second) and ours.keys() == theirs.keys()
-    if not alike or (isinstance(first, Array) and (first.name, first.axes) != (second.name, second.axes)):
+    if not alike or (isinstance(first, Array) and _fixed_part(first) != _fixed_part(second)):
         raise Disagreement(first, second)
     for key, child in ours.items():
         yield from differences(child, theirs[key], (*path, key))
+
+
+def _fixed_part(array: Array) -> tuple[Any, ...]:
+    return array.name, array.dtype, array.axes
 
 
 def tiles(value: Any, path: Path = ()) -> Iterator[tuple[Path, Tile]]:

@@ -34,6 +34,16 @@ def _reduction(kind: str) -> Callable[..., Tile]:
     return reduction
 
 
+class Composite:
+    """A run-time value that is made of several tiles or arrays. See `ptoc.frontend.python.records`."""
+
+    __slots__ = ()
+    __array_ufunc__ = None
+
+
+_AGGREGATES = (Composite, complex, np.complexfloating)
+
+
 class Tile:
     """An immutable array of constant shape, held by the block's threads. A scalar is a tile of shape ()."""
 
@@ -100,6 +110,8 @@ class Tile:
         return Tile(elementwise.power(current(), operand(other), self.value))
 
     def __matmul__(self, other: Any) -> Tile:
+        if isinstance(other, Composite):
+            return apply("matmul", self, other)
         return Tile(reductions.matmul(current(), self.value, as_tile(other).value))
 
     def __rmatmul__(self, other: Any) -> Tile:
@@ -216,6 +228,10 @@ class Tile:
 
 def apply(name: str, *operands: Any, fast: bool = False) -> Tile:
     """The elementwise operation that the IR knows by this name."""
+    if any(isinstance(x, _AGGREGATES) for x in operands):
+        from ptoc.frontend.python.records.complex_numbers import compute
+
+        return compute(name, *operands)
     return Tile(elementwise.apply(current(), name, *map(operand, operands), fast=fast))
 
 

@@ -63,7 +63,10 @@ class Homes:
     def home(self, op: Op, rows_to_warps: bool) -> Home | None:
         result = op.result
         if op.name in ("load", "atomic"):
-            return Home(memory.coalesced(op, self.warps, rows_to_warps), result.type.size, op.name == "atomic")
+            is_fixed = op.name == "atomic" or op.attrs.get("is_coalesced", False)
+            return Home(memory.coalesced(op, self.warps, rows_to_warps), result.type.size, is_fixed)
+        if op.name == "whole_rows":
+            return Home(memory.row_a_thread(result.shape, result.dtype.bytes, self.warps), result.type.size, True)
         if op.name == "dot":
             return Home(self.product_layout(op), result.type.size, True)
         if op.name == "reduce":

@@ -39,6 +39,13 @@ def row_major(shape: Shape, element_bytes: int, warps: int) -> Layout:
     return _streaming(shape, list(reversed(range(len(shape)))), VECTOR_BYTES // element_bytes, warps, False)
 
 
+def row_a_thread(shape: Shape, element_bytes: int, warps: int) -> Layout:
+    """Neighbouring lanes have neighbouring rows of the last axis, whole: as many each as make whole 4-byte banks."""
+    axes, rows = list(reversed(range(len(shape) - 1))), 4 // gcd(shape[-1] * element_bytes, 4)
+    strides = {axes[0]: rows} if shape[-2] % (rows * WARP_SIZE) == 0 else {}
+    return spread(Layout.replicated(warps), shape, strides, axes, axes)
+
+
 def balanced(shape: Shape, warps: int) -> Layout:
     """The layout that repeats most often along every axis."""
     digits, free = [], [1] * len(shape)

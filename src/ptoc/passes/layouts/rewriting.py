@@ -22,6 +22,7 @@ class LayoutRewriter(Rewriter):
         self.room = room
         self.readers = Counter(value for op in function.body.ops for value in op.uses())
         self.forms: dict[Value, dict[Layout | None, Value]] = {}  # of each old tile, in each layout that is wanted
+        self.whole_rows: set[Value] = set()  # new tiles that are best staged row by row, though lanes lie across rows
 
     def run(self) -> Function:
         return drop_dead_code(super().run())
@@ -63,6 +64,9 @@ class LayoutRewriter(Rewriter):
             attrs = op.attrs | {"layout": placement.layout, "is_sent": op in self.demands.sent}
             return self.b.emit(op.name, operands, (), attrs)
         result = op.result
+        if op.name == "whole_rows":
+            self.whole_rows.update(operands)
+            return operands
         if op.name in ("reduce", "accumulate"):
             return [self.sum(op, operands)]
         if result.is_tile and placement.layout is SHARED:
@@ -136,9 +140,8 @@ class LayoutRewriter(Rewriter):
         return self.b.op("window", [buffer], Type(buffer.dtype, shape, Space.SHARED, storage))
 
     def stage(self, tile: Value, storage: Storage | None = None) -> Value:
-        storage = storage or Storage.swizzled(
-            tile.shape, tile.dtype.bytes, memory.fastest_axis(tile.layout, tile.shape)
-        )
+        major = len(tile.shape) - 1 if tile in self.whole_rows else memory.fastest_axis(tile.layout, tile.shape)
+        storage = storage or Storage.swizzled(tile.shape, tile.dtype.bytes, major)
         load = tile.made_by("load")
         line = f" at line {self.b.location.line}" if self.b.location else ""
         buffer = self.allocate(tile.type, storage, ((load and View.of(load.operands[0]).array) or "tile") + line)

@@ -1,0 +1,204 @@
+"""Arrays of aggregates. Each leaf is an ordinary array, whatever the layout, so one source serves them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import Any, NoReturn
+
+from ptoc.errors import Error
+from ptoc.frontend.python import array as plain
+from ptoc.frontend.python.records.values import conformed, made_of, shape_of, spread, with_axes
+from ptoc.frontend.python.semantics import shapes
+from ptoc.frontend.python.tile import Composite, Tile, as_keys, as_shape, as_tile, describe, integers
+from ptoc.ir.core import Shape
+from ptoc.isa.dtypes import boolean
+from ptoc.records.declaring import NoField
+from ptoc.records.layout import TAG, Aggregate, Field
+
+
+class RecordArray(Composite):
+    """An array argument of records, variants or complex numbers, or a view of one. A field is an array too."""
+
+    # What is in `__dict__` may be carried by run-time loops and branches, which compare the strings there.
+    __slots__ = ("__dict__", "_type")
+    advice = plain.Array.advice
+
+    def __init__(self, type: Aggregate, fields: tuple[Any, ...], name: str, rank: int) -> None:
+        self._type, self._fields, self._name, self._rank = type, fields, name, rank
+        self._identity = f"{name}: {type}, {rank}"
+
+    def __repr__(self) -> str:
+        return f"<{self.description}>"
+
+    @property
+    def description(self) -> str:
+        return f"the array {self._name} of {self._type}"
+
+    @property
+    def dtype(self) -> Aggregate:
+        return self._type
+
+    @property
+    def ndim(self) -> int:
+        return self._rank
+
+    @property
+    def shape(self) -> tuple[Tile, ...]:
+        return self._fields[0].shape[: self._rank]
+
+    @property
+    def size(self) -> Any:
+        return reduce(Tile.__mul__, self.shape) if self._rank else 1
+
+    @property
+    def T(self) -> RecordArray:
+        return self.transpose()
+
+    @property
+    def mT(self) -> RecordArray:
+        return self.transpose(*range(self._rank - 2), -1, -2)
+
+    def transpose(self, *axes: Any) -> RecordArray:
+        rank = self._rank
+        order = shapes.checked_order(
+            integers(axes[0] if len(axes) == 1 else axes, "an axis") or range(rank)[::-1], rank
+        )
+        return self._mapped(lambda leaf: leaf.transpose(*order, *range(rank, leaf.ndim)), 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._field(name)
+
+    def __getitem__(self, keys: Any) -> Any:
+        """A field, a list of fields or a view; or the elements themselves, if every axis has an index."""
+        if isinstance(keys, str):
+            return self._field(keys)
+        if isinstance(keys, list) and keys and all(isinstance(key, str) for key in keys):
+            names = list(dict.fromkeys(keys))
+            fields = tuple(map(self._field, names))
+            chosen = tuple(self._type.fields[self._type.names.index(name)] for name in names)
+            return RecordArray(self._type._replace(kind="record", fields=chosen), fields, self._name, self._rank)
+        view, indices, shape = self._subscript(keys)
+        return view if view.ndim and not indices else load(view, indices, shape)
+
+    def __setitem__(self, keys: Any, value: Any) -> None:
+        view, indices, shape = self._subscript(keys) if not isinstance(keys, str | list) else (self, [], ())
+        if view.ndim and not indices:
+            raise Error("an array is assigned to element by element; write a tile with pt.store(array, origin, tile)")
+        store(view, indices, spread(conformed(value, self._type, f"an element of {self._name}"), shape))
+
+    def _not_a_tile(self, *_: Any) -> NoReturn:
+        raise Error(f"{self._name} is an array in memory, not a tile{self.advice}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _not_a_tile
+    __matmul__ = __rmatmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __iter__ = _not_a_tile
+
+    def _field(self, name: str) -> Any:
+        names = self._type.names
+        if self._type.kind == "variant" and name != TAG:
+            raise NoField(f"{self.description} has no field `{name}`, as it holds variants; load it, and use pt.match")
+        if name not in names:
+            raise NoField(f"{self.description} has no field `{name}`; its fields are {', '.join(names)}")
+        return self._fields[names.index(name)]
+
+    def _mapped(self, function: Callable[[plain.Array], plain.Array], lost_axes: int) -> RecordArray:
+        fields = tuple(
+            x._mapped(function, lost_axes) if isinstance(x, RecordArray) else None if x is None else function(x)
+            for x in self._fields
+        )
+        return RecordArray(self._type, fields, self._name, self._rank - lost_axes)
+
+    def _subscript(self, keys: Any) -> tuple[RecordArray, list[Tile], Shape]:
+        """The view that the scalars and ranges select, the index tiles for its axes, and their common shape."""
+        if any(key is None for key in as_keys(keys)):
+            raise Error("an array cannot gain an axis; add it to the tile that you load")
+        spelled = shapes.spelled_out(as_keys(keys), self._rank)
+        indices = [as_tile(key) for key in spelled if shape_of(key)]
+        basic = tuple(slice(None) if shape_of(key) else key for key in spelled)
+        view = self._mapped(lambda leaf: leaf._subscript(basic)[0], sum(not isinstance(key, slice) for key in basic))
+        if indices and len(indices) < view.ndim:
+            raise Error(
+                "to gather along some axes alone, put the index tile in the origin: pt.load(a, (rows, 0), shape)"
+            )
+        shape = shapes.broadcast_shape(*(index.shape for index in indices))
+        return view, [index.reshape(shapes.padded(index.shape, len(shape))) for index in indices], shape
+
+    def _parts(self) -> Iterator[tuple[Field, Any]]:
+        return zip(self._type.fields, self._fields)
+
+
+def from_leaves(type: Aggregate, leaves: Mapping[tuple[str, ...], plain.Array], name: str, rank: int) -> RecordArray:
+    def part(field: Field) -> Any:
+        if not isinstance(field.type, Aggregate):
+            return leaves.get((field.name,))
+        inner = {path[1:]: leaf for path, leaf in leaves.items() if path[0] == field.name}
+        return from_leaves(field.type, inner, f"{name}.{field.name}", rank + len(field.shape))
+
+    return RecordArray(type, tuple(map(part, type.fields)), name, rank)
+
+
+def load(array: Any, origin: Any, shape: Any, fill: Any = 0, mask: Any = None) -> Any:
+    """The tile of this shape whose first element is at `origin`, with `fill` outside the array and the mask.
+
+    An integer tile in the origin holds the indices themselves, and so gathers along that axis.
+    """
+    if not isinstance(array, RecordArray):
+        return plain.load(array, origin, shape, fill, mask)
+    entries, shape = _entries(array, origin, mask), as_shape(shape)
+    fills, fields = vars(conformed(fill, array.dtype, f"an element of {array._name}")), {}
+    for field, part in array._parts():
+        own_origin, own_mask = _widened(entries, len(shape), field), with_axes(mask, len(field.shape))
+        own_fill = 0 if _is_zero(fill) else fills[field.name]
+        fields[field.name] = None if part is None else load(part, own_origin, shape + field.shape, own_fill, own_mask)
+    return made_of(array.dtype, fields, array._name)
+
+
+def store(array: Any, origin: Any, tile: Any, mask: Any = None) -> None:
+    """Writes a tile, converted to the array's type. What lies outside the array or the mask is dropped."""
+    if not isinstance(array, RecordArray):
+        return plain.store(array, origin, tile, mask)
+    entries, records = _entries(array, origin, mask), conformed(tile, array.dtype, f"an element of {array._name}")
+    shape = shape_of(records) or shape_of(mask)
+    rank = max(map(len, [shape, *map(shape_of, entries)]))
+    values = vars(spread(records, shape))
+    for index, (field, part) in enumerate(array._parts()):
+        if part is not None:
+            own = mask
+            if array.dtype.kind == "variant" and field.name != TAG:  # payloads overlap, so only the active one goes
+                own = values[TAG] == index - 1 if mask is None else mask & (values[TAG] == index - 1)
+            store(part, _widened(entries, rank, field), values[field.name], with_axes(own, len(field.shape)))
+    return None
+
+
+def refuse_atomic(kind: str, array: Any) -> None:
+    if isinstance(array, RecordArray):
+        example = f"{array._name}.{next(array.dtype.leaves()).name}"
+        raise Error(f"atomic_{kind} works on numbers, not on {array.description}; update a field, such as {example}")
+
+
+def _is_zero(x: Any) -> bool:
+    return isinstance(x, int) and x == 0
+
+
+def _entries(array: RecordArray, origin: Any, mask: Any) -> list[Any]:
+    entries = list(origin) if isinstance(origin, tuple | list) else [origin]
+    if len(entries) != array.ndim:
+        raise Error(
+            f"{array._name} has {array.ndim} ax{'ei'[array.ndim == 1]}s here, and this origin has {len(entries)}"
+        )
+    if mask is not None and as_tile(mask).dtype is not boolean:
+        raise Error(f"a mask holds bools, and this is {describe(mask)}; compare it with something")
+    return [as_tile(at) if shape_of(at) else at for at in entries]
+
+
+def _widened(origin: list[Any], rank: int, field: Field) -> list[Any]:
+    """An origin for a tile of this rank, as one for an array field's tile, which has more axes."""
+    if not field.shape:
+        return origin
+    placed = []
+    for from_end, at in zip(range(len(origin) - 1, -1, -1), origin):
+        is_along_own_axis = len(shape_of(at)) == 1 and from_end < rank
+        placed.append(with_axes(at, from_end * is_along_own_axis + len(field.shape)))
+    return placed + [0] * len(field.shape)

@@ -1,0 +1,305 @@
+"""Arrays of aggregates in each layout, on the host or on a GPU: what `ptoc.aos`, `soa` and `aosoa` give."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from ptoc.errors import Error
+from ptoc.frontend.expressions import cdiv
+from ptoc.isa.dtypes import u8
+from ptoc.records.declaring import as_aggregate
+from ptoc.records.host import aggregate_of, assembled, is_aggregate, leaf_of
+from ptoc.records.layout import Aggregate, Field, Path, Shape, Storage, record_of
+from ptoc.runtime import cuda
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.libraries import describe, library_of, view
+from ptoc.runtime.mirror import copied
+
+MAX_BLOCK = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Records(ABC):
+    """Any of them can be given to a kernel that takes an array of this type."""
+
+    type: Aggregate
+    shape: Shape
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} array {list(self.shape)} of {self.type}>"
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        """The same records in what `function` makes of each underlying array, as in `.map(torch.from_numpy)`."""
+
+    @abstractmethod
+    def described(self) -> tuple[Array, dict[Path, Array]]:
+        """The array as a whole, with its `record` and a last axis of bytes; and each leaf."""
+
+    def to_device(self) -> Self:
+        """A copy on the current GPU, in CuPy's memory."""
+        if obstacle := cuda.why_no_gpu():
+            raise Error(f"there is no GPU to copy {self} to: {obstacle}")
+        index = cuda.current_device().index
+        return self.map(lambda array: _on_device(describe(array), index))
+
+    def to_aos(self) -> np.ndarray:
+        """A copy on the host, as a numpy structured array."""
+        whole, leaves = self.described()
+        on_host = {path: (leaf if leaf.device is None else copied(leaf)).numpy() for path, leaf in leaves.items()}
+        return assembled(self.type, self.dtype, self.shape, unblocked(whole, on_host))
+
+    def _outline(self, storage: Storage, first: Array) -> Array:
+        """Stands for the whole where no one array holds it: it has the shape, and covers one byte."""
+        shape = (*self.shape, 1)
+        return Array(first.owner, first.pointer, shape, (0,) * len(shape), u8, first.device, record=storage)
+
+    def _no_field(self, name: Any) -> Error:
+        return Error(f"{self} has no field {name!r}; its leaves are {', '.join(x.name for x in self.type.leaves())}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AoS(Records):
+    """Whole records, one after another."""
+
+    bytes: Any  # of shape (*shape, the record's size)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A leaf by its dotted path."""
+        found = {".".join(path): leaf for path, leaf in self.described()[1].items()}
+        if not isinstance(key, str) or key not in found:
+            raise self._no_field(key)
+        return found[key].numpy() if found[key].device is None else found[key]
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        return replace(self, bytes=function(self.bytes))
+
+    def described(self) -> tuple[Array, dict[Path, Array]]:
+        whole = _expected(self.bytes, (*self.shape, self.type.size), 8, "the bytes")
+        if whole.size and self.type.size > 1 and whole.strides[-1] != 1:
+            raise Error(f"the bytes of each {self.type} must be contiguous; pass a copy")
+        strides = whole.strides[:-1]
+        dense_axes = tuple(axis for axis, stride in enumerate(strides) if stride == self.type.size)
+        leaves = {
+            path: replace(
+                whole, pointer=whole.pointer + offset, shape=self.shape + sizes, strides=strides + steps, dtype=t
+            )
+            for path, t, offset, sizes, steps, _ in self.type.leaves()
+        }
+        return replace(whole, dtype=u8, record=Storage(self.type, "AoS", dense_axes=dense_axes)), leaves
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SoA(Records):
+    """One ordinary array for each leaf."""
+
+    leaves: Mapping[Path, Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        """A leaf or a nested record, by its name or dotted path; or a view of a range of the records."""
+        if isinstance(key, slice) and self.shape:
+            return replace(self.map(lambda leaf: leaf[key]), shape=(len(range(len(self))[key]), *self.shape[1:]))
+        path = tuple(key.split(".")) if isinstance(key, str) else (key,)
+        inner = {each[len(path) :]: leaf for each, leaf in self.leaves.items() if each[: len(path)] == path}
+        if not inner:
+            raise self._no_field(key)
+        if () in inner:
+            return inner[()]
+        type: Any = self.type
+        shape = self.shape
+        for name in path:
+            field = type.fields[type.names.index(name)]
+            type, shape = field.type, shape + field.shape
+        return SoA(type, shape, inner)
+
+    def __setitem__(self, key: str, values: Any) -> None:
+        if isinstance(leaf := self[key], SoA):
+            raise Error(f"{key} of {self} is not a leaf; assign to each of its fields")
+        leaf[...] = values
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        return replace(self, leaves={path: function(leaf) for path, leaf in self.leaves.items()})
+
+    def described(self) -> tuple[Array, dict[Path, Array]]:
+        leaves = {}
+        for leaf in self.type.leaves():
+            array = _expected(self.leaves[leaf.path], self.shape + leaf.shape, leaf.dtype.bits, f"the leaf {leaf.name}")
+            if array.size and any(offset % leaf.dtype.bytes for offset in (array.pointer, *array.strides)):
+                raise Error(f"the leaf {leaf.name} of {self} is not on multiples of {leaf.dtype.bytes} bytes; copy it")
+            leaves[leaf.path] = replace(array, dtype=leaf.dtype)
+        return self._outline(Storage(self.type, "SoA"), next(iter(leaves.values()))), leaves
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AoSoA(Records):
+    """The records in row-major order, in blocks that are each laid out as SoA."""
+
+    block: int
+    blocks: AoS
+
+    def __getitem__(self, key: Any) -> Any:
+        """A leaf by its dotted path, with the axes (blocks, block)."""
+        if key not in self.blocks.type.names:
+            raise self._no_field(key)
+        return self.blocks[key]
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        return replace(self, blocks=self.blocks.map(function))
+
+    def described(self) -> tuple[Array, dict[Path, Array]]:
+        whole, by_name = self.blocks.described()
+        if not whole.is_dense or whole.pointer % self.blocks.type.alignment:
+            raise Error(f"the blocks of {self} must be contiguous and aligned; pass a copy")
+        leaves = {leaf.path: by_name[leaf.name,] for leaf in self.type.leaves()}
+        return self._outline(Storage(self.type, "AoSoA", self.block), whole), leaves
+
+
+def aos(array: Any, dtype: Any = None) -> AoS:
+    """A structured or complex array, without a copy. With `dtype`, any array whose last axis holds such records."""
+    if dtype is None:
+        return _as_aos(array if library_of(array) and is_aggregate(array.dtype) else _on_host(array, "aos"))
+    if (type := as_aggregate(dtype)) is None:
+        raise Error(f"ptoc.aos takes a structured or complex type or a variant, not {dtype!r}")
+    raw = view(array, u8)
+    if not raw.ndim or raw.shape[-1] % type.size or (raw.shape[-1] > 1 and not raw.is_contiguous(-1)):
+        raise Error(f"to view {describe(array)} as {type}, its last axis must be contiguous and hold whole records")
+    is_one_a_row = raw.ndim > 1 and raw.shape[-1] == type.size
+    shape = raw.shape[:-1] if is_one_a_row else (*raw.shape[:-1], raw.shape[-1] // type.size)
+    return AoS(type, shape, raw.reshape(*shape, type.size))
+
+
+def soa(array: Any) -> SoA:
+    """A copy of a structured or complex array with each leaf apart. Or, with no copy, a dict of arrays as records."""
+    if isinstance(array, Mapping):
+        leaves = dict(_flattened(array))
+        shape = min((describe(leaf).shape for leaf in leaves.values()), key=len)
+        made = SoA(_record_type(array, len(shape)), shape, leaves)
+        made.described()
+        return made
+    source = _on_host(array, "soa")
+    type = aggregate_of(source.dtype)
+    return _beside(array, SoA(type, source.shape, {x.path: leaf_of(source, x.path).copy() for x in type.leaves()}))
+
+
+def aosoa(array: Any, block: int = 32) -> AoSoA:
+    """A copy of a structured or complex array, in blocks of so many records."""
+    source = _on_host(array, "aosoa")
+    if not isinstance(block, int) or not 1 <= block <= MAX_BLOCK:
+        raise Error(f"a block holds 1 to {MAX_BLOCK} records, not {block!r}")
+    if not source.ndim:
+        raise Error("ptoc.aosoa needs an array with an axis; reshape it to (1,)")
+    type, count = aggregate_of(source.dtype), cdiv(source.size, block)
+    blocks = AoS(type.block(block), (count,), np.zeros((count, type.block(block).size), np.uint8))
+    for leaf in type.leaves():
+        blocks[leaf.name][...] = in_blocks(leaf_of(source, leaf.path), source.ndim, block)
+    return _beside(array, AoSoA(type, source.shape, block, blocks))
+
+
+def as_records(value: Any) -> Records | None:
+    """The array of aggregates that an argument is, if it is one."""
+    if isinstance(value, Records):
+        return value
+    return _as_aos(value) if is_aggregate(getattr(value, "dtype", None)) and library_of(value) else None
+
+
+def in_blocks(leaf: np.ndarray, rank: int, block: int) -> np.ndarray:
+    """A leaf whose first `rank` axes index records, with the axes (blocks, block) in their place."""
+    count, own = prod(leaf.shape[:rank]), leaf.shape[rank:]
+    padded = np.zeros((cdiv(count, block) * block, *own), leaf.dtype)
+    padded[:count] = leaf.reshape(count, *own)
+    return padded.reshape(cdiv(count, block), block, *own)
+
+
+def unblocked(whole: Array, leaves: Mapping[Path, np.ndarray]) -> Mapping[Path, np.ndarray]:
+    """The leaves of an array of any layout, with the array's own axes."""
+    if whole.record is None or whole.record.form != "AoSoA":
+        return leaves
+    shape = whole.shape[:-1]
+    return {path: x.reshape(-1, *x.shape[2:])[: prod(shape)].reshape(shape + x.shape[2:]) for path, x in leaves.items()}
+
+
+def _as_aos(array: Any) -> AoS:
+    type = aggregate_of(array.dtype)
+    shape = tuple(array.shape)
+    if library_of(array) == "torch":
+        if array.is_conj():
+            raise Error("this tensor is conjugated lazily; call .resolve_conj()")
+        part = describe(array.real)
+    elif library_of(array) == "cupy":
+        part = Array(array, array.data.ptr, shape, array.strides, u8, array.data.device_id)
+    elif hasattr(array, "mask"):
+        raise Error("a masked array's mask would be ignored; pass its .filled() or .data")
+    else:
+        pointer, readonly = array.__array_interface__["data"]
+        part = Array(array, pointer, shape, array.strides, u8, readonly=readonly)
+    raw = replace(part, shape=(*shape, type.size), strides=(*part.strides, 1), dtype=u8)
+    return AoS(type, shape, raw.numpy() if library_of(array) == "numpy" else raw)
+
+
+def _on_host(array: Any, maker: str) -> np.ndarray:
+    if (records := as_records(array)) is None:
+        what = f"an array of {array.dtype}" if library_of(array) else f"a {type(array).__name__}"
+        raise Error(f"ptoc.{maker} takes a structured or complex array, not {what}; see ptoc.record")
+    return np.asarray(array) if isinstance(array, np.ndarray) else records.to_aos()
+
+
+def _beside(original: Any, made: Any) -> Any:
+    """A copy goes where its original is."""
+    records = as_records(original)
+    index = records.described()[0].device if records is not None else None
+    return made if index is None else made.map(lambda array: _on_device(describe(array), index))
+
+
+def _on_device(array: Array, index: int) -> Any:
+    """A CuPy array, or a `view` of one for the types that CuPy lacks."""
+    host = np.array((array if array.device is None else copied(array)).bits(), order="C")
+    lacks_type = array.dtype.host.kind == "V" or (array.dtype.is_float and array.dtype.bits == 8)
+    made = cuda.device(index).empty(host.shape, host.dtype if lacks_type else array.dtype.host)
+    device = cuda.device(index)
+    device.copy(describe(made).pointer, host.ctypes.data, host.nbytes, device.current_stream())
+    return view(made, array.dtype) if lacks_type else made
+
+
+def _expected(value: Any, shape: Shape, bits: int, what: str) -> Array:
+    array = describe(value)
+    if array.shape != shape or array.dtype.bits != bits:
+        raise Error(f"{what} must have the shape {shape} and {bits} bits an element, and it is {array}")
+    return array
+
+
+def _flattened(fields: Mapping[str, Any]) -> Iterator[tuple[Path, Any]]:
+    if not fields or not all(isinstance(name, str) and name and "." not in name for name in fields):
+        raise Error(f"a record needs fields whose names are strings with no dot, not {list(fields)}")
+    for name, field in fields.items():
+        for path, leaf in _flattened(field) if isinstance(field, Mapping) else [((), field)]:
+            yield (name, *path), leaf
+
+
+def _record_type(fields: Mapping[str, Any], rank: int) -> Aggregate:
+    return record_of(
+        Field(name, _record_type(field, rank))
+        if isinstance(field, Mapping)
+        else Field(name, describe(field).dtype, describe(field).shape[rank:])
+        for name, field in fields.items()
+    )

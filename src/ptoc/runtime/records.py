@@ -1,0 +1,98 @@
+"""An aggregate argument in a call. It is taken apart, so that the rest of the runtime sees arrays and numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ptoc.errors import Error
+from ptoc.isa import formats
+from ptoc.isa.dtypes import DType
+from ptoc.records.host import aggregate_of, assembled, is_active, is_aggregate, leaf_of
+from ptoc.records.layout import Aggregate, Leaf, Storage, leaf_argument, parameter_of
+from ptoc.runtime.arrays import Array
+from ptoc.runtime.record_arrays import Records, in_blocks, unblocked
+
+MAX_NUMBERS_BY_VALUE = 256
+
+
+def arrays_of(name: str, records: Records) -> dict[str, Array]:
+    """The whole under the parameter's name, and each leaf under its dotted one."""
+    whole, leaves = records.described()
+    return {name: whole} | {leaf_argument(name, path): leaf for path, leaf in leaves.items()}
+
+
+def as_single(value: Any) -> np.ndarray | None:
+    """One record or complex number that is passed by value, as an array with no axes. Python's complex is a c64."""
+    if isinstance(value, np.generic):
+        return np.asarray(value) if is_aggregate(value.dtype) else None
+    with np.errstate(over="ignore"):
+        return np.array(value, np.complex64) if isinstance(value, complex) else None
+
+
+def numbers_of(name: str, single: np.ndarray) -> tuple[Storage, dict[str, tuple[Any, DType]]]:
+    """The numbers in a record that is passed by value, named by their paths and flat indices."""
+    type, numbers = aggregate_of(single.dtype), dict[str, tuple[Any, DType]]()
+    for leaf in type.leaves():
+        values = leaf_of(single, leaf.path).ravel()
+        if len(numbers) + values.size > MAX_NUMBERS_BY_VALUE:
+            raise Error(f"the field {leaf.name} makes {type} too large to pass by value; pass an array of one element")
+        for index, number in enumerate(formats.to_numbers(values, leaf.dtype).tolist()):
+            numbers[leaf_argument(name, (*leaf.path, str(index)))] = number, leaf.dtype
+    return Storage(type, "value"), numbers
+
+
+def judged(arrays: Mapping[str, Array], written: tuple[str, ...]) -> dict[str, Array]:
+    """What to compare, given what a kernel writes: an array of aggregates is compared leaf by leaf."""
+    parameters = dict.fromkeys(map(parameter_of, written))
+    found = ((name, array) for each in parameters for name, array in arrays.items() if parameter_of(name) == each)
+    is_kept = {name: name in written or parameter_of(name) in written for name in arrays}
+    return {name: array for name, array in found if array.record is None and is_kept[name]}
+
+
+def without_inactive(arrays: Mapping[str, Array], bounds: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    """The oracle's bounds, with none for a payload whose case is not the one held."""
+    relaxed = dict(bounds)
+    for name, type in _aggregates(arrays):
+        leaves = {leaf.path: arrays[leaf_argument(name, leaf.path)].numpy() for leaf in type.leaves()}
+        for leaf in type.leaves():
+            if leaf.cases and (own := leaf_argument(name, leaf.path)) in bounds:
+                relaxed[own] = np.where(is_active(leaf, leaves), bounds[own], np.inf)
+    return relaxed
+
+
+def for_reference(arguments: Mapping[str, Any], numbers: Mapping[str, Any]) -> dict[str, Any]:
+    """A reference's arguments, with the leaves of each array put together: as AoS, with every float as f64."""
+    named = {name: value for name, value in numbers.items() if parameter_of(name) == name}
+    for name, type in _aggregates(arguments):
+        leaves = {leaf.path: numbers[leaf_argument(name, leaf.path)] for leaf in type.leaves()}
+        whole = arguments[name]
+        named[name] = assembled(type, type.widened().dtype, whole.shape[:-1], unblocked(whole, leaves))
+    return named
+
+
+def by_leaf(arguments: Mapping[str, Any], answers: Mapping[str, Any]) -> dict[str, Any]:
+    """A reference's answers, with those for arrays of aggregates taken apart."""
+    parts = dict(answers)
+    for name, type in _aggregates(arguments):
+        for leaf in type.leaves() if name in answers else ():
+            parts[leaf_argument(name, leaf.path)] = _answer(name, arguments[name], leaf, answers[name])
+    return parts
+
+
+def _answer(name: str, whole: Array, leaf: Leaf, answer: Any) -> np.ndarray:
+    assert whole.record is not None
+    try:
+        part = np.asarray(leaf_of(answer.to_aos() if isinstance(answer, Records) else answer, leaf.path))
+    except (AttributeError, KeyError, ValueError):
+        cause = f"the reference's answer for {name} has no field {leaf.name}"
+        raise Error(f"{cause}; return a structured array or a dict with the fields of {whole.record.type}") from None
+    return in_blocks(part, whole.ndim - 1, whole.record.block) if whole.record.form == "AoSoA" else part
+
+
+def _aggregates(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Aggregate]]:
+    for name, value in arguments.items():
+        if isinstance(value, Array) and value.record is not None:
+            yield name, value.record.type
