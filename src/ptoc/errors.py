@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import NamedTuple
 
 
@@ -37,6 +38,13 @@ class Error(Exception):
             return message
         message = f"{self.location}: {message}"
         return f"{message}\n{self.location.excerpt()}" if self.location.text else message
+
+
+def checked_count(what: str, number: object, most: int | None = None) -> int:
+    """A user's count of something, which is at least 1."""
+    if isinstance(number, bool) or not isinstance(number, Integral) or not 1 <= int(number) <= (most or int(number)):
+        raise Error(f"{what} must be a whole number, {f'from 1 to {most}' if most else 'at least 1'}, not {number!r}")
+    return int(number)
 
 
 class Mismatch(AssertionError):

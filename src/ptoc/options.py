@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ptoc.errors import Error
+from ptoc.errors import Error, checked_count
 from ptoc.ring import StageRing
 from ptoc.targets import DEFAULT_TARGET, TARGETS, Target
 
@@ -30,12 +30,11 @@ class Options:
         if unknown := [step for step in steps if step not in STEPS]:
             raise Error(f"{unknown[0]!r} is not a step that can be left out; those are {', '.join(STEPS)}")
         object.__setattr__(self, "without", tuple(step for step in STEPS if step in steps))
-        if self.blocks is not None and not (isinstance(self.blocks, int) and self.blocks >= 1):
-            raise Error(f"blocks must be a whole number, at least 1, not {self.blocks!r}")
+        for name, most in (("warps", MAX_WARPS), ("blocks", None)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, checked_count(name, getattr(self, name), most))
         if self.target is not None and self.target not in tuple(TARGETS):
             raise Error(f"unknown target {self.target!r}; choose one of {', '.join(TARGETS)}")
-        if self.warps is not None and not (isinstance(self.warps, int) and 1 <= self.warps <= MAX_WARPS):
-            raise Error(f"warps must be a whole number from 1 to {MAX_WARPS}, not {self.warps!r}")
         if self.ring is not None and not isinstance(self.ring, StageRing):
             raise Error(f"ring must be a ptoc.StageRing, such as StageRing.TRIPLE, not {self.ring!r}")
         if self.strict and self.fast_math:

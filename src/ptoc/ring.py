@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import ClassVar, NamedTuple
 
-from ptoc.errors import Error
+from ptoc.errors import Error, checked_count
 from ptoc.isa.dtypes import DType, hf32, tf32
 from ptoc.targets import VECTOR_BYTES, Target
 
@@ -48,8 +48,7 @@ class StageRing:
     DOUBLE_THROUGH_REGISTERS: ClassVar[StageRing]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.stages_in_flight, int) or self.stages_in_flight < 1:
-            raise Error(f"a ring's depth is a whole number of stages, at least 1, not {self.stages_in_flight!r}")
+        object.__setattr__(self, "stages_in_flight", checked_count("a ring's depth", self.stages_in_flight))
         if not isinstance(self.prefetch, Prefetch):
             raise Error(f"a ring's prefetch is Prefetch.IN_SLOTS or Prefetch.IN_REGISTERS, not {self.prefetch!r}")
 
