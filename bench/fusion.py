@@ -127,29 +127,35 @@ class Pair(NamedTuple):
     name: str
     function: Callable
     written: ptoc.Kernel
-    shapes: Callable  # of the result and the arguments, given a size
+    shapes: Callable  # of the result and the arguments, given m, n and k
     grid_axes: int
 
 
 PAIRS = [
-    Pair("SwiGLU", swiglu, written_swiglu, lambda n: [(n, n)] * 4, 2),
-    Pair("layer norm", layer_norm, written_layer_norm, lambda n: [(n, 4096), (n, 4096), (4096,), (4096,)], 1),
-    Pair("bias and GELU", linear, written_linear, lambda n: [(n, n)] * 3 + [(n,)], 2),
-    Pair("attention", attention, written_attention, lambda n: [(n, 128)] * 4, 1),
-    Pair("RMS norm, product", normed_product, written_normed_product, lambda n: [(n, n)] * 3, 2),
-    Pair(
-        "product, GELU, product", two_layers, written_two_layers, lambda n: [(n, 128), (n, 128), (128, n), (n, 128)], 1
-    ),
+    Pair("SwiGLU", swiglu, written_swiglu, lambda m, n, k: [(m, n), (m, k), (k, n), (k, n)], 2),
+    Pair("layer norm", layer_norm, written_layer_norm, lambda m, n, k: [(m, 4096), (m, 4096), (4096,), (4096,)], 1),
+    Pair("bias and GELU", linear, written_linear, lambda m, n, k: [(m, n), (m, k), (k, n), (n,)], 2),
+    Pair("attention", attention, written_attention, lambda m, n, k: [(m, 128), (m, 128), (n, 128), (n, 128)], 1),
+    Pair("RMS norm, product", normed_product, written_normed_product, lambda m, n, k: [(m, n), (m, k), (k, n)], 2),
+    Pair("two layers", two_layers, written_two_layers, lambda m, n, k: [(m, 128), (m, 128), (128, n), (n, 128)], 1),
 ]
-LARGE, SMALL = 16384, 1024
+LARGE, SMALL = (16384, 16384, 16384), (256, 1024, 256)
 
 
 def without_memory(shapes):
     return [placeholder(shape, pt.f16, number) for number, shape in enumerate(shapes)]
 
 
+def bytes_moved(work, result, expected):
+    result[...] = np.nan
+    (launch,) = work.launches
+    report = launch.emulate(launch.call, check=True)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=3e-3 * abs(expected).max())
+    return report.global_load_bytes + report.global_store_bytes
+
+
 def compare(pair, target):
-    y, *large = without_memory(pair.shapes(LARGE))
+    y, *large = without_memory(pair.shapes(*LARGE))
     plan = ptoc.fuse(pair.function, target=target).plan(*large)
     (kernel,), (tiles,) = plan.kernels, plan.tiles
 
@@ -158,12 +164,12 @@ def compare(pair, target):
         return pair.written.options(target=target)[grid]
 
     loops = [main_loop(each.sass).instructions for each in (kernel, written(y).compile(y, *large, tiles))]
-    y, *small = (np.random.default_rng(shape).normal(0, 0.2, shape).astype(np.float16) for shape in pair.shapes(SMALL))
-    reports = (
-        ptoc.fuse(pair.function, target=target, tiles=tiles).check(*small, reference=pair.function),
-        written(y).check(y, *small, tiles, reference=lambda: pair.function(*(x.astype(float) for x in small))),
-    )
-    traffic = [report.global_load_bytes + report.global_store_bytes for report in reports]
+    y, *small = (np.random.default_rng(shape).normal(0, 0.2, shape).astype(np.float16) for shape in pair.shapes(*SMALL))
+    expected = pair.function(*(x.astype(float) for x in small))
+    traffic = [
+        bytes_moved(ptoc.fuse(pair.function, target=target, tiles=tiles).prepare(small, {"out": y}), y, expected),
+        bytes_moved(written(y).prepare([y, *small, tiles], {}), y, expected),
+    ]
     figures = [f"{ours:,} | {theirs:,} | {ours / theirs:.2f}" for ours, theirs in (traffic, loops)]
     return f"| {pair.name} | {target} | {tiles} | {' | '.join(figures)} | {kernel.assembled.spill_bytes} |"
 
@@ -206,14 +212,12 @@ def planning_milliseconds(family, operations):
         ptoc.fuse(function).plan(*without_memory(shapes))
         return time.process_time() - start
 
-    return 1000 * min(once() for _ in range(3))
+    return 1000 * min(once() for _ in range(2))
 
 
 def main():
     print(f"ptxas {ptxas_version()}\n")
-    print(
-        "| Function | Target | Tiles | Bytes, fused | written | ratio | Instructions, fused | written | ratio | Spills |"
-    )
+    print("| Function | Target | Tiles | Bytes | written | ratio | Instructions | written | ratio | Spills |")
     print("|---|---|---|--:|--:|--:|--:|--:|--:|--:|")
     for target in (name for name in ("sm_80", "sm_90a") if name in TARGETS):
         for pair in PAIRS:
