@@ -55,3 +55,16 @@ def test_a_producer_is_not_left_to_take_an_origin_from_a_tile(rng):
 
     results, products = run(rng, chosen, np.array([64, 0] * 16, np.int32))
     np.testing.assert_array_equal(results, products[::-1])
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_load_after_two_chained_products(rng, depth):
+    def chained(c, a, b, steps):
+        row, total, more = pt.block_id(0) * 64, pt.zeros((64, 32), pt.f32), pt.zeros((64, 32), pt.f32)
+        for k in range(steps):
+            same = pt.load(a, (row, k * 32), (64, 32)) @ (pt.arange(32)[:, None] == pt.arange(32)).astype(pt.f16)
+            total += same.astype(pt.f16) @ pt.load(b, (k * 32, 0), (32, 32))
+            more += pt.load(a, (128, k * 32), (64, 32))  # zeros, from below the array
+        pt.store(c, (row, 0), total + more)
+
+    np.testing.assert_array_equal(*run(rng, chained, ring=ptoc.StageRing(depth)))

@@ -59,6 +59,8 @@ def _divide(loop: Op, is_async: Callable[[Op], bool], readers: Counter[Value]) -
     cut = free.index(first) + 1
     while cut < len(free) and free[cut].name == "release":
         cut += 1
+    if ring.shape[0] == 1 and any(op.name == "await" for op in free[cut:]):
+        return None  # the producer would not get to that ring until the late product had freed its only slot
     rotation = [op for op in late if op.name == "rotate"]
     return _Parts(
         free[:cut], [op for op in late if op not in rotation], [*free[cut:], *bound, *rotation], last, position
