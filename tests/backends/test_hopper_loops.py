@@ -68,3 +68,25 @@ def test_a_load_after_two_chained_products(rng, depth):
         pt.store(c, (row, 0), total + more)
 
     np.testing.assert_array_equal(*run(rng, chained, ring=ptoc.StageRing(depth)))
+
+
+def test_a_spill_after_a_product_does_not_release_its_slot_twice(rng):
+    def tile(c, z, a, b, steps):
+        total = pt.zeros((64, 8), pt.f32)
+        for k in range(steps):
+            total += pt.load(a, (0, k * 32), (64, 32)) @ pt.load(b, (k * 32, 0), (32, 8))
+            tiles = [pt.load(z, (row, 0), (128, 128)) for row in (0, 128, 256)]
+            for row, tile in zip((0, 128, 256), tiles):
+                pt.store(z, (row, 0), tile + pt.load(z, (384, 0), (128, 128)))
+        pt.store(c, (0, 0), total)
+
+    def crowded(c, z, a, b, steps):
+        for _ in range(3):
+            tile(c, z, a, b, steps)
+
+    a, b = whole_numbers(rng, (64, 224), np.float16), whole_numbers(rng, (224, 8), np.float16, "F")
+    arguments = np.zeros((64, 8), np.float32), np.ones((512, 128), np.float32), a, b, 7
+    kernel = ptoc.kernel(crowded, target="sm_90a", warps=4, ring=ptoc.StageRing.DOUBLE)
+    kernel.check(*arguments)
+    np.testing.assert_array_equal(arguments[0], a.astype(np.float32) @ b)
+    assert "st.local" in kernel.compile(*arguments).ptx

@@ -148,7 +148,9 @@ class _Scheduler(Rewriter):
         others = (
             op for op in body.ops if op not in dots and op.name not in ("slot", "window", "await", "release", "rotate")
         )
-        is_alone = not any(op.blocks or op.name == "dot" or any(x.is_shared for x in op.operands) for op in others)
+        is_alone = not any(
+            op.blocks or op.name in ("dot", "write") or any(x.is_shared for x in op.operands) for op in others
+        )
         is_fed = all(
             ring
             and (
