@@ -137,3 +137,14 @@ def test_static_counts_at_4096(ptxas, kernels):
     loop = main_loop(library.sass)
     assert (loop.tensor, loop.barriers) == (4, 0)
     assert loop.instructions <= 46
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_fp8_sums_are_carried_in_f32(rng, fast_math):
+    _, compiled = hopper_matmul(rng, (128, 64, 512), dtype=ml_dtypes.float8_e4m3fn, orders="CF", fast_math=fast_math)
+    assert ("add.rn.f32" in compiled.ptx) != fast_math
+
+
+def test_four_stages_of_the_widest_tile_fit_without_a_staged_store(rng):
+    _, compiled = hopper_matmul(rng, (128, 256, 320), (128, 256, 64))
+    assert compiled.ring == ptoc.StageRing(4)

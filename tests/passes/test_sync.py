@@ -152,3 +152,17 @@ def test_tiles_that_the_registers_cannot_hold_wait_in_local_memory(rng):
     assert "st.local.v4" in compiled.ptx
     assert "ld.local.v4" in compiled.ptx
     assert "waits in local memory" in compiled.explain()
+
+
+@ptoc.kernel
+def last_block_sums(total, parts, arrived, x):
+    block, blocks = pt.block_id(0), pt.grid_size(0)
+    pt.store(parts, (block, 0), pt.load(x, (block * 8, 0), (8, 256)).sum(0, keepdims=True))
+    if pt.atomic_add(arrived, (0,), 1) == blocks - 1:
+        pt.store(total, (0,), pt.load(parts, (0, 0), (8, 256)).sum(0))
+
+
+def test_blocks_pass_data_by_an_atomic_counter(rng):
+    x, total = whole_numbers(rng, (40, 256), np.float32), np.zeros(256, np.float32)
+    last_block_sums[5].check(total, np.zeros((5, 256), np.float32), np.zeros(1, np.int32), x)
+    np.testing.assert_array_equal(total, x.sum(0))

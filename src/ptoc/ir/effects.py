@@ -14,7 +14,13 @@ WRITERS = ("store", "atomic")
 class Aliases:
     def __init__(self, function: Function) -> None:
         self.arrays = arrays(function)
-        self.written = written_arrays(function.body.walk())
+        writers = [op for op in function.body.walk() if op.name in WRITERS]
+        self.written = written_arrays(writers)
+        self.has_stores = any(op.name == "store" for op in writers)
+
+    def is_signal(self, op: Op) -> bool:
+        """An atomic on one element releases and acquires for its whole block, so that blocks can pass data by it."""
+        return op.name == "atomic" and op.result.type.size == 1 and self.has_stores
 
     def may_overlap(self, first: str | None, second: str | None) -> bool:
         return may_overlap(self.arrays, first, second)

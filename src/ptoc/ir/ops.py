@@ -119,7 +119,7 @@ KINDS: dict[str, Kind] = {
     "commit": Kind("closes a group of copies", Effect.WRITE),
     "wait": Kind("(*buffers): until only `pending` groups are in flight, which lands these", Effect.WRITE),
     "barrier": Kind("orders memory among the threads of `scope`: block or warp", Effect.WRITE),
-    # Hopper. A ring that TMA fills has two mbarriers in each slot, full and empty, and lives as long as the kernel.
+    # Hopper. A ring that TMA fills has two mbarriers for each slot, full and empty, and lives as long as the kernel.
     "start": Kind("(*rings): sets up their mbarriers, for all threads of the `cluster`", Effect.WRITE),
     "finish": Kind("(*buffers): keeps them, and the block, until nothing else needs them", Effect.WRITE),
     "roles": _placed("the block's own warps run the first block, and one thread of a further warpgroup the second"),

@@ -12,7 +12,7 @@ from ptoc.isa.dtypes import i32
 
 MAX_RANK = 5
 MAX_BOX = 256
-MBARRIER_BYTES = 8
+SLOT_BARRIER_BYTES = 16  # two mbarriers
 
 
 class Box(NamedTuple):

@@ -92,6 +92,7 @@ def choose_tile(steps: Steps, batch: int, m: int, n: int, dtype: pt.DType) -> tu
     on_tensor_cores = dtype.bits <= 16 or dtype is pt.tf32
     depth = 128 // dtype.bytes if on_tensor_cores else 16
     largest = 128 * 256 if on_tensor_cores else 128 * 128 * 4 // dtype.bytes
+    largest //= 2 if dtype.is_float and dtype.bits == 8 else 1  # each step's product is held beside the sum
 
     def fits(tile: tuple[int, int]) -> bool:
         return prod(tile) <= largest and 3 * sum(tile) * depth * dtype.bytes <= steps.options.hardware.shared_bytes

@@ -8,6 +8,7 @@ from ptoc.compiled import Slot
 from ptoc.ir import Function, Op, Space, Value
 from ptoc.ir.layout import CHUNK_BYTES, Storage
 from ptoc.ir.lifetimes import Lifetimes, root
+from ptoc.ir.tensor_maps import SLOT_BARRIER_BYTES
 
 
 def colour_slots(function: Function, space: Space) -> list[Slot]:
@@ -36,7 +37,9 @@ def buffer_bytes(buffer: Value) -> int:
     """For the block if the buffer is shared, and for each thread if it is local."""
     if buffer.type.space is Space.LOCAL:
         return len(buffer.layout.offsets(buffer.shape)) * buffer.dtype.bytes
-    return buffer.storage.bytes if buffer.type.layout else buffer.type.bytes
+    if ring := buffer.made_by("ring"):
+        return buffer.type.bytes + buffer.shape[0] * SLOT_BARRIER_BYTES * ring.attrs.get("is_fetched", False)
+    return buffer.storage.bytes
 
 
 def _interference(buffers: list[Op], lifetimes: Lifetimes) -> dict[Op, list[Op]]:

@@ -10,7 +10,7 @@ from ptoc.backends.ptx.memory import local, shared
 from ptoc.backends.ptx.printer import identifier, module_text
 from ptoc.compiled import Binary, Slot, peak
 from ptoc.ir import Function
-from ptoc.targets import PRODUCER_THREADS, Target
+from ptoc.targets import PRODUCER_THREADS, Target, registers_for_each
 
 
 def emit(function: Function, target: Target, threads: int, slots: Sequence[Slot], local_bytes: int) -> Binary:
@@ -34,7 +34,8 @@ def emit(function: Function, target: Target, threads: int, slots: Sequence[Slot]
         ",\n".join(declared),
         ")",
         f".reqntid {threads}, 1, 1",
-        ".minnctapersm 1",
+        # setmaxnreg can only share out what the launch has reserved, so that must not be left to the assembler.
+        f".maxnreg {registers_for_each(threads)}" if emitter.buffers.has_roles else ".minnctapersm 1",
         *([".explicitcluster", f".reqnctapercluster {cluster}, 1, 1"] if cluster > 1 else []),
     ]
     locals = [f".local .align 16 .b8 {local.ARENA}[{local_bytes}];"] if local_bytes else []

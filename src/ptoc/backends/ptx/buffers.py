@@ -74,7 +74,7 @@ class Buffers:
 
     def on_slot(self, op: Op) -> None:
         ring = self.rings[op.operands[0]]
-        self.shared[op.result] = Buffer(op.result, ring.start + op.attrs["offset"], ring.ahead(op.attrs["ahead"]))
+        self.shared[op.result] = Buffer(op.result, ring.start + op.attrs["offset"], ring.offset(op.attrs["ahead"]))
 
     def on_rotate(self, op: Op) -> None:
         self.rings[op.operands[0]].rotate()
@@ -93,7 +93,7 @@ class Buffers:
             self.rings[ring].set_up(self.threads // WARP_SIZE, cluster, self.is_first_thread())
         if cluster > 1:
             self.code.emit("fence.mbarrier_init.release.cluster")
-            self.meet_cluster()
+            self.meet_cluster(".relaxed")
         else:
             self.on_fence(op)
             self.code.emit("bar.sync", None, 0)
@@ -105,8 +105,8 @@ class Buffers:
         if op.attrs.get("cluster", 1) > 1:
             self.meet_cluster()
 
-    def meet_cluster(self) -> None:
-        self.code.emit("barrier.cluster.arrive.relaxed")
+    def meet_cluster(self, ordering: str = "") -> None:
+        self.code.emit(f"barrier.cluster.arrive{ordering}")
         self.code.emit("barrier.cluster.wait")
 
     def on_claim(self, op: Op) -> None:
@@ -114,8 +114,11 @@ class Buffers:
         ring.claim(op.attrs["ahead"], op.attrs["bytes"], self.is_fetcher(ring))
 
     def on_fetch(self, op: Op) -> None:
-        buffer, ring = self.shared[op.operands[-1]], self.rings[root(op.operands[-1])]
-        self.tensors.fetch(op, buffer, ring.full(buffer.slot), self.is_fetcher(ring))
+        slot = op.operands[-1].op
+        assert slot is not None
+        ring = self.rings[slot.operands[0]]
+        barrier = ring.full(ring.ahead(slot.attrs["ahead"]))
+        self.tensors.fetch(op, self.shared[slot.result], barrier, self.is_fetcher(ring))
 
     def on_await(self, op: Op) -> None:
         self.rings[op.operands[0]].await_full()

@@ -133,7 +133,7 @@ class Emitter:
             case "load":
                 return tile.load(is_read_only=not self.aliases.is_written(op.operands[0]))
             case "atomic":
-                return tile.atomic(is_read=self.readers[op.result] > 0)
+                return tile.atomic(is_read=self.readers[op.result] > 0, is_signal=self.aliases.is_signal(op))
             case "store":
                 tile.store()
             case _:

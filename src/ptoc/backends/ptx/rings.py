@@ -1,4 +1,4 @@
-"""A ring's cursor, and for one that TMA fills, the two mbarriers at the end of each slot."""
+"""A ring's cursor, and for one that TMA fills, the two mbarriers of each slot, which lie after the last."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ptoc.backends.ptx.indices import Guard
 from ptoc.backends.ptx.memory.shared import ARENA
 from ptoc.backends.ptx.reductions import ALL_LANES
 from ptoc.ir import Op
-from ptoc.ir.tensor_maps import MBARRIER_BYTES
+from ptoc.ir.tensor_maps import SLOT_BARRIER_BYTES
 
 
 class Ring:
@@ -17,42 +17,47 @@ class Ring:
         self.depth, self.stage = op.result.shape
         self.is_handed, self.is_fetched = op.attrs.get("is_handed"), op.attrs.get("is_fetched")
         self.cluster = 1
-        # The cursor is its slot's offset in bytes. The parity is that of the number of laps that it has made.
+        # The cursor is the offset in bytes of its slot, or of that slot's mbarriers. The parity is that of its laps.
+        self.step = SLOT_BARRIER_BYTES if self.is_fetched else self.stage
         self.cursor, self.previous, self.parity = (code.placed("mov.b32", "b32", 0) for _ in range(3))
 
     def ahead(self, slots: int) -> Number:
-        """The offset of the slot that lies some way ahead of the cursor."""
+        """Where the cursor will be after this many slots."""
         if self.depth == 1:
             return 0
         code = self.code
-        moved = code.placed("add.s32", "b32", self.cursor, slots * self.stage)
+        moved = code.placed("add.s32", "b32", self.cursor, slots * self.step)
         # Below the ring's end the subtraction wraps to a huge number, and the minimum ignores it.
-        wrapped = code.pure("sub.s32", "b32", moved, self.depth * self.stage)
+        wrapped = code.pure("sub.s32", "b32", moved, self.depth * self.step)
         return code.pure("min.u32", "b32", moved, wrapped) if slots else moved
+
+    def offset(self, slots: int) -> Number:
+        """That of the slot which lies some way ahead of the cursor."""
+        return indices.multiply(self.code, self.ahead(slots), self.stage // self.step)
 
     def rotate(self) -> None:
         code = self.code
         if not self.is_fetched:
             return code.emit("mov.b32", self.cursor, self.ahead(1))
         code.emit("mov.b32", self.previous, self.cursor)
-        moved = code.placed("add.s32", "b32", self.cursor, self.stage)
-        is_lap = code.pure("setp.eq.s32", "pred", moved, self.depth * self.stage)
+        moved = code.placed("add.s32", "b32", self.cursor, self.step)
+        is_lap = code.pure("setp.eq.s32", "pred", moved, self.depth * self.step)
         code.emit("selp.b32", self.cursor, 0, moved, is_lap)
         return code.emit("xor.b32", self.parity, self.parity, code.pure("selp.b32", "b32", 1, 0, is_lap))
 
     def full(self, slot: Number, arena: Register | None = None) -> Address:
         arena = arena or self.code.pure("mov.u32", "b32", ARENA)
         base = arena if isinstance(slot, int) else self.code.placed("add.s32", "b32", arena, slot)
-        return Address(base, self.start + (slot if isinstance(slot, int) else 0) + self.stage - 2 * MBARRIER_BYTES)
+        return Address(base, self.start + (slot if isinstance(slot, int) else 0) + self.depth * self.stage)
 
     def empty(self, slot: Number, arena: Register | None = None) -> Address:
         full = self.full(slot, arena)
-        return Address(full.base, full.offset + MBARRIER_BYTES)
+        return Address(full.base, full.offset + SLOT_BARRIER_BYTES // 2)
 
     def set_up(self, warps: int, cluster: int, is_leader: Guard) -> None:
         """A slot is full when its bytes have landed, and empty when every warp that reads it has said so."""
         self.cluster = cluster
-        for slot in range(0, self.depth * self.stage, self.stage):
+        for slot in range(0, self.depth * self.step, self.step):
             self.code.emit("mbarrier.init.shared::cta.b64", None, self.full(slot), 1, guard=is_leader)
             if self.is_handed:
                 self.code.emit(

@@ -24,8 +24,6 @@ def _place(block: Block, read_async: set[Value], written_async: set[Value]) -> N
         buffers = {root(x) for x in op.operands if x.is_shared}
         wrote = op.name in ("write", "wait") and not buffers.isdisjoint(read_async)
         read = op.name in ("read", "dot", "take") and not buffers.isdisjoint(written_async)
-        if op.name == "write" and wrote and ops and ops[-1].name == "fence":
-            ops.pop()
         ops.append(op)
         if wrote or read:
             ops.append(Op("fence", (), (), {}, location=op.location))

@@ -59,7 +59,8 @@ def _is_common(value: Value) -> bool:
 class _Walker(FoldingRewriter):
     def __init__(self, function: Function, options: Options, cluster: int) -> None:
         super().__init__(function)
-        self.is_banded, self.cluster = options.uses("tile_order"), cluster
+        self.is_flat = not any(op.name == "block_id" and op.attrs["axis"] for op in function.body.walk())
+        self.is_banded, self.cluster = options.uses("tile_order") and not self.is_flat, cluster
         specs = (ScalarSpec(i64, 1, limit) for limit in GRID_LIMITS)
         self.sizes = [declare_scalar(self.b, Source("grid", "grid", axis), spec) for axis, spec in enumerate(specs)]
         self.place: list[Value] = []
@@ -87,6 +88,8 @@ class _Walker(FoldingRewriter):
 
     def locate(self, tile: Value) -> list[Value]:
         b, (x, y, _) = self.b, self.sizes
+        if self.is_flat:  # the kernel has an order of its own
+            return [b.map("mod", tile, x)]
         plane = b.map("min", b.mul(x, y), MAX_PERSISTENT_TILES)
         first, width, within = b.const(0), x, b.map("mod", tile, plane)
         if self.is_banded:

@@ -14,5 +14,5 @@ __all__ = ["check_length", "choose_warps", "plan"]
 
 def plan(function: Function, options: Options, room: int) -> Function:
     """`room` is the most shared memory that the operands of one product may take."""
-    function = shape_products(function, room)
+    function = shape_products(function, room, options.fast_math)
     return function if options.strict else defer_sums(function)

@@ -18,14 +18,15 @@ MAX_UNROLLED_TERMS = 1 << 19  # of a product by multiply-add
 DEPTH_STEP = 32  # a multiple of every mma's K
 
 
-def shape_products(function: Function, room: int) -> Function:
-    return _Products(function, room).run() if any(op.name == "dot" for op in function.body.walk()) else function
+def shape_products(function: Function, room: int, fast_math: bool) -> Function:
+    has_products = any(op.name == "dot" for op in function.body.walk())
+    return _Products(function, room, fast_math).run() if has_products else function
 
 
 class _Products(FoldingRewriter):
-    def __init__(self, function: Function, room: int) -> None:
+    def __init__(self, function: Function, room: int, fast_math: bool) -> None:
         super().__init__(function)
-        self.room = room
+        self.room, self.fast_math = room, fast_math
         self.aliases = Aliases(function)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
@@ -40,9 +41,15 @@ class _Products(FoldingRewriter):
         pieces = max(-(-staged // self.room), 1 if uses_tensor_cores(op) else -(-terms // MAX_UNROLLED_TERMS))
         piece = max(1 << max(depth // pieces, 1).bit_length() - 1, DEPTH_STEP // a.dtype.bytes)
         if pieces == 1 or piece >= depth:
-            return self.copy(op, operands)
+            return [self.product(a, b, c)]
         self.function.note("products", f"a large product is sliced along K, {piece} at a time", op.location)
         return [self.sliced(a, b, c, piece)]
+
+    def product(self, a: Value, b: Value, c: Value) -> Value:
+        """Tensor cores keep only some 14 bits of an fp8 sum, so each starts from zero and is added on in f32."""
+        if a.dtype not in (e4m3, e5m2) or c.constant == 0 or self.fast_math:
+            return self.b.dot(a, b, c)
+        return self.b.add(self.b.dot(a, b, self.b.const(0, c.dtype, c.shape)), c)
 
     def streamed(self, a: Value, b: Value, c: Value) -> Value:
         left, right = (self.b.bitcast(x, f32) if x.dtype is tf32 else self.b.convert(x, c.dtype) for x in (a, b))
@@ -55,7 +62,7 @@ class _Products(FoldingRewriter):
         rank, depth = len(a.shape), a.shape[-1]
 
         def add_piece(start: Value, size: int, total: Value) -> Value:
-            return self.b.dot(self.piece(a, rank - 1, start, size), self.piece(b, rank - 2, start, size), total)
+            return self.product(self.piece(a, rank - 1, start, size), self.piece(b, rank - 2, start, size), total)
 
         done = 0
         if self.can_reload(a, rank - 1) and self.can_reload(b, rank - 2):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ptoc.ir import Function, Op, Space, Type, Value
-from ptoc.ir.tensor_maps import MBARRIER_BYTES
 from ptoc.isa.dtypes import u8
 from ptoc.options import Options
 from ptoc.passes.rings.copied import CopiedRing
@@ -40,18 +39,18 @@ class RingRewriter(LoadRewriter):
         if stage.is_fetched:
             rings = self.lasting_rings(stage)
             return FetchedRings(self, rings, self.options.uses("roles"), self.cluster).walk(op, trips, carried)
-        ring = self.choose(stage, StageRing(3 if stage.bytes() >= 24 * KIB else 4), stage.bytes(), self.room)
-        slots = Type(u8, (ring.stages_in_flight, stage.bytes()), Space.SHARED)
+        ring = self.choose(stage, StageRing(3 if stage.bytes >= 24 * KIB else 4), stage.bytes, self.room)
+        slots = Type(u8, (ring.stages_in_flight, stage.bytes), Space.SHARED)
         walk = CopiedRing(self, stage, self.b.op("ring", (), slots, name=f"ring of {stage.names}", ring=ring), trips)
         return (walk.through_slots if ring.prefetch is Prefetch.IN_SLOTS else walk.through_registers)(carried)
 
     def lasting_rings(self, stage: Stage) -> list[tuple[Stage, Value]]:
         parts = stage.by_reader()
-        sizes = [part.bytes(2 * MBARRIER_BYTES) for part in parts]
-        # No other buffer can reuse such a ring's bytes, so the largest of them come off its room.
+        sizes = [part.bytes for part in parts]
+        # No other buffer can reuse such a ring's bytes, so the largest come off its room, as do its mbarriers.
         allocs = (op.result for op in self.source.body.walk() if op.name == "alloc" and op not in self.replaced)
         others = sum(sorted(buffer.storage.bytes for buffer in allocs)[-2:])
-        room = min(self.room, self.options.hardware.shared_bytes - others)
+        room = min(self.room, self.options.hardware.shared_bytes - others - len(parts) * KIB)
         ring = self.choose(stage, StageRing(FETCHED_DEPTH), sum(sizes), room)
         self.function.note("tma", f"{stage.names} are loaded by TMA", stage.loop.location)
         rings = []

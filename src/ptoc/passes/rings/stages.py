@@ -60,8 +60,9 @@ class Stage:
             end = offsets[-1] + fill.storage.bytes
         return offsets
 
-    def bytes(self, extra: int = 0) -> int:
-        end = self.offsets[-1] + self.fills[-1].storage.bytes + extra
+    @property
+    def bytes(self) -> int:
+        end = self.offsets[-1] + self.fills[-1].storage.bytes
         return _rounded_up(end, max(fill.storage.alignment for fill in self.fills))
 
     @cached_property

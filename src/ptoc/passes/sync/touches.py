@@ -39,7 +39,9 @@ class Touch(NamedTuple):
 
 def touches(op: Op, aliases: Aliases, read: set[Value]) -> Iterator[Touch]:
     """`read` holds every value that something reads."""
-    if op.name in (*ACCESSES, "copy") and aliases.is_written(op.operands[0]):
+    if aliases.is_signal(op):
+        yield Touch(True, None, None)  # as if it wrote every array
+    elif op.name in (*ACCESSES, "copy") and aliases.is_written(op.operands[0]):
         access = Access.of(op.operands)
         tile = None if any(at.shape for at in access.origin) else (access.view, *access.origin, op.attrs["shape"])
         layout = op.attrs.get("layout") or op.result.layout

@@ -185,7 +185,7 @@ class GlobalTile:
             elements = [tile[position] for position in positions]
             vectors.store(self.code, "st.global", self.dtype, address, both(self.code, is_writer, guard), elements)
 
-    def atomic(self, is_read: bool) -> Tile:
+    def atomic(self, is_read: bool, is_signal: bool) -> Tile:
         code, dtype, kind = self.code, self.dtype, self.op.attrs["kind"]
         type = suffix(dtype) if kind in ("add", "min", "max") else f"b{dtype.bits}"
         type = type.replace("s64", "u64") if kind == "add" else type
@@ -194,9 +194,9 @@ class GlobalTile:
         old = [constant(code, 0, dtype)] * len(self.offsets)
         for (at,), address, guard in self.runs():
             guard, operands = both(code, self.is_writer(), guard), [column[at] for column in columns]
-            if is_read or kind in ("exch", "cas"):
+            if is_read or is_signal or kind in ("exch", "cas"):
                 old[at] = code.placed(f"mov.{register_class(dtype)}", register_class(dtype), old[at])
-                code.emit(f"atom.{form}", old[at], address, *operands, guard=guard)
+                code.emit(f"atom{'.acq_rel.gpu' * is_signal}.{form}", old[at], address, *operands, guard=guard)
             else:
                 code.emit(f"red.{form}", None, address, *operands, guard=guard)
         return old
