@@ -5,12 +5,14 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from ptoc.errors import Error, Location
 from ptoc.isa.scalars import REGISTERS
 
 MAX_INSTRUCTIONS = 1_000_000
+_MOST_OPERANDS = 40  # more than any statement takes, so a line that has them is refused without reading on
 
 _COMMENT = re.compile(r"(?<!\b[tumnTUMN])#|#(?!\d)|//|^\s*;")  # t#1 is an operand
 _PRAGMA = re.compile(r"\s*#@(\w*)\s*([^#]*)")
@@ -121,7 +123,7 @@ def read_statements(text: str, file: str) -> tuple[list[Statement], list[Pragma]
             if stray := re.compile(r"\S").search(code, start):
                 raise Error("expected an instruction or a label", word(stray, 0).location)
         elif not _IGNORED.fullmatch(mnemonic[1].lower()):
-            operands = [word(operand, 0) for operand in _OPERAND.finditer(code, mnemonic.end())]
+            operands = [word(each, 0) for each in islice(_OPERAND.finditer(code, mnemonic.end()), _MOST_OPERANDS)]
             address = int(prefix[1], 16) if prefix else statements[-1].address + 4 if statements else 0x10000
             statements.append(Statement(word(mnemonic), operands, labels, address))
             labels = []
