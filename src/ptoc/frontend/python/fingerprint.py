@@ -146,8 +146,10 @@ class _Reader:
         return found
 
     def _bound(self, namespace: Mapping[str, Any], name: str) -> tuple[str, Any]:
-        self._bindings.append((namespace, name, namespace[name]))
-        return name, namespace[name]
+        value = namespace[name]
+        if not (isinstance(value, ModuleType) and value.__name__ in ("ptoc", "ptoc.lang")):
+            self._bindings.append((namespace, name, value))  # watching `pt` too would slow every launch
+        return name, value
 
     def _items(self, items: Callable[[], list[Any]]) -> list[Any]:
         """What a container holds now. They are watched by identity, since each is then watched in its own way."""
