@@ -23,13 +23,14 @@ def inputs(queries, keys, dim=32, heads=(2, 2), batch=1, dtype=np.float16):
 
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0), (1, 1), (71, 201), (137, 67)])
-def test_lengths(queries, keys, causal):
-    attention.check(*inputs(queries, keys), causal=causal, reference=numpy_attention)
+def test_lengths(queries, keys, causal, target):
+    attention.options(target=target).check(*inputs(queries, keys), causal=causal, reference=numpy_attention)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts(layout):
-    check_in_layout(attention, layout, inputs(19, 70, dim=24), (1, 2, 19, 24), numpy_attention, causal=True)
+def test_layouts(layout, target):
+    operation = attention.options(target=target)
+    check_in_layout(operation, layout, inputs(19, 70, dim=24), (1, 2, 19, 24), numpy_attention, causal=True)
 
 
 @pytest.mark.parametrize("queries", [1, 19])
@@ -43,13 +44,15 @@ def test_types_and_narrower_values(dtype):
     attention.check(q, k, v[..., :8], scale=-0.3, reference=numpy_attention)
 
 
-def test_offsets_beyond_32_bits():
-    attention.check(*map(far_apart, inputs(16, 16, batch=4)), reference=numpy_attention)
+def test_offsets_beyond_32_bits(target):
+    attention.options(target=target).check(*map(far_apart, inputs(16, 16, batch=4)), reference=numpy_attention)
 
 
-def test_the_production_tile_has_no_bank_conflicts():
+@pytest.mark.parametrize(("target", "tile"), [("sm_80", (128, 64)), ("sm_90a", (128, 128))])
+def test_the_production_tile_has_no_bank_conflicts(target, tile):
     arrays = inputs(128, 272, dim=128, heads=(1, 1))
-    assert attention.check(*arrays, causal=True, tile=(128, 64), reference=numpy_attention).bank_conflicts == 0
+    report = attention.options(target=target).check(*arrays, causal=True, tile=tile, reference=numpy_attention)
+    assert report.bank_conflicts == 0
 
 
 def test_very_low_scores_still_sum_to_one_and_no_keys_give_zeros():

@@ -14,26 +14,26 @@ def product(a, b):
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 5, 3), (5, 0, 3), (5, 7, 0), (1, 1, 1), (33, 71, 65), (272, 144, 208)])
-def test_sizes(m, n, k):
-    matmul.check(normal(m, k), normal(k, n), reference=product)
+def test_sizes(m, n, k, target):
+    matmul.options(target=target).check(normal(m, k), normal(k, n), reference=product)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts(layout):
-    check_in_layout(matmul, layout, (normal(40, 65), normal(65, 72)), (40, 72), product)
+def test_layouts(layout, target):
+    check_in_layout(matmul.options(target=target), layout, (normal(40, 65), normal(65, 72)), (40, 72), product)
 
 
 @pytest.mark.parametrize("flip_a", [False, True])
 @pytest.mark.parametrize("flip_b", [False, True])
-def test_transposes_have_no_bank_conflicts(flip_a, flip_b):
+def test_transposes_have_no_bank_conflicts(flip_a, flip_b, target):
     a, b = (transposed(x) if flip else x for x, flip in ((normal(128, 192), flip_a), (normal(192, 256), flip_b)))
-    report = matmul.check(a, b, tile=(128, 128, 64), reference=product)
+    report = matmul.options(target=target).check(a, b, tile=(128, 128, 64), reference=product)
     assert report.tensor_flops == 2 * 128 * 256 * 192 and report.bank_conflicts == 0
 
 
-def test_offsets_beyond_32_bits():
+def test_offsets_beyond_32_bits(target):
     a, b, out = far_apart(normal(4, 16, 32)), far_apart(normal(32, 16)), far_apart(normal(4, 16, 16))
-    matmul.check(a, b, out=out, reference=product)
+    matmul.options(target=target).check(a, b, out=out, reference=product)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32, np.float64])
