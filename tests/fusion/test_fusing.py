@@ -228,7 +228,11 @@ def test_the_four_index_example(kernels):
 
 
 def test_explain_tells_loops_sharing_hoisting_slots_and_bytes():
-    text = ptoc.fuse(attention).plan(*normal((100, 64), (150, 64), (150, 64)), tiles=(64, 64, 64, 64)).explain()
+    text = (
+        ptoc.fuse(attention, target="sm_80")
+        .plan(*normal((100, 64), (150, 64), (150, 64)), tiles=(64, 64, 64, 64))
+        .explain()
+    )
     for words in (
         "loop 0, on the grid: 100 in 2 tiles of 64",
         "loop 1, in turn: 150 in 3 tiles of 64",

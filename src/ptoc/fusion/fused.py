@@ -91,7 +91,7 @@ class Fused(Operation):
         arguments = self.program.checked(self.signature.bind(*args, **kwargs).arguments)
         values: dict[str, Any] = {}
         forms = {name: _form(name, value, values) for name, value in arguments.items()}
-        machine = Machine(steps.multiprocessors, steps.options.hardware.shared_bytes)
+        machine = Machine(steps.multiprocessors, steps.options.hardware)
         try:
             launches, source = self._launches(forms, values, machine)
         except Error:

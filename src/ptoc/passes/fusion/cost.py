@@ -17,6 +17,7 @@ from ptoc.isa.dtypes import bf16, f16, i8, u8
 from ptoc.passes.fusion.cells import Cell, CellTable, Origin
 from ptoc.passes.fusion.modes import THIN, Layout, Modes, Sides, is_matrix_product
 from ptoc.passes.fusion.regions import Region
+from ptoc.targets import Target
 
 LAUNCH = 4000
 DRAM_BYTES = 3000  # a nanosecond, for the whole GPU
@@ -35,7 +36,8 @@ ROW_BYTES = 4  # what it costs to start each run
 UNRINGED = 1.6  # a product waits for operands that no loop fetches ahead
 MMA_SIDE = 16
 RING_DEPTH = 3
-REGISTER_WORDS = 34 << 10  # for tiles: 128 x 256 accumulators, and a few vectors
+ACCUMULATORS = 128 * 256  # the most register words that tiles may take
+VECTOR_WORDS = 2048  # and more for vectors, except where each thread holds a share of every column, as wgmma has it
 CROWDING = {True: 1 << 17, False: 1 << 15}  # the words held at which a block runs at half speed, for want of company
 UNROLLED_TERMS = 1 << 21  # likewise for the multiply-adds of one product, which crowd the instruction cache
 OVERFULL = 1e12
@@ -45,7 +47,11 @@ Number = Any  # a number, or an array with one for each choice of sizes
 
 class Machine(NamedTuple):
     multiprocessors: int
-    shared_bytes: int
+    target: Target
+
+    @property
+    def register_words(self) -> int:
+        return ACCUMULATORS + VECTOR_WORDS * (self.target.capability < 90)
 
 
 class Estimate(NamedTuple):
@@ -97,7 +103,7 @@ class Estimator:
         blocks = prod(self.trips[loop] for loop in self.table.grid)
         spread = each * blocks / machine.multiprocessors
         wait = np.maximum(each * np.ceil(blocks / machine.multiprocessors) - spread - TOLERATED_WAIT[has_products], 0)
-        excess = np.maximum(np.maximum(words / REGISTER_WORDS, shared / machine.shared_bytes) - 1, 0)
+        excess = np.maximum(np.maximum(words / machine.register_words, shared / machine.target.shared_bytes) - 1, 0)
         time = LAUNCH + compulsory_bytes(region) / DRAM_BYTES + spread + wait + OVERFULL * excess
         return Estimate(time, wait, blocks, self.repeats_product())
 

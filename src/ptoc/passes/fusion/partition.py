@@ -24,6 +24,7 @@ MAX_REPEATED_STEPS = 8  # a longer expression that two kernels need is stored
 # The model is rough and scratch memory is not free, so a cut has to win clearly.
 LEAST_SAVING = 3 * LAUNCH
 LEAST_GAIN = {True: 1.3, False: 2}  # by whether the one kernel repeats a product or leaves the GPU idle
+LEAST_GAIN_OVER_GIVEN_TILES = 8
 FEWEST_TERMS = 256  # in one part of a split sum
 
 Piece = tuple[Store, ...]  # what one kernel writes
@@ -43,14 +44,14 @@ class Partition(NamedTuple):
 def partition(
     results: Sequence[Store], layout: Layout, machine: Machine, tiles: Sequence[int | None] = ()
 ) -> Partition:
-    """With `tiles`, the user has chosen the loops, and nothing is cut for the sake of cost."""
+    """`tiles` fixes the sizes of each kernel's first modes."""
     planner = _Planner(results, layout, machine, tiles)
     copies = {source: 0 for node in planner.nodes if node.kind == "leaf" for source in node.sources}
     pending, planner.stored = planner.divide(_grouped(results), copies)
     kernels: list[tuple[float, Kernel]] = []
     for piece in pending:  # which grows meanwhile
         kernel = planner.plan(piece, planner.stored)
-        if (not tiles or kernel.tiling.estimate.time == math.inf) and (cut := planner.best_cut(piece, kernel)):
+        if cut := planner.best_cut(piece, kernel):
             pending += cut[0]
             planner.stored |= cut[1]
         else:
@@ -138,7 +139,8 @@ class _Planner:
     def best_cut(self, piece: Piece, fused: Kernel) -> tuple[list[Piece], Stored] | None:
         estimate = fused.tiling.estimate
         is_wasteful = bool(estimate.repeats) or estimate.wait > estimate.time / 2
-        best, limit = None, min(estimate.time / LEAST_GAIN[is_wasteful], estimate.time - LEAST_SAVING)
+        gain = LEAST_GAIN_OVER_GIVEN_TILES if self.tiles else LEAST_GAIN[is_wasteful]
+        best, limit = None, min(estimate.time / gain, estimate.time - LEAST_SAVING)
         if limit <= LAUNCH + least_time(fused.region, self.machine):
             return None
         # Splitting comes second, since it may be only the need to repeat work that leaves a kernel so few blocks.

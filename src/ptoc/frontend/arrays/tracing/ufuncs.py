@@ -16,7 +16,7 @@ MAX_MULTIPLIED_POWER = 64
 _SAME = "add exp exp2 log log2 sqrt tanh erf sin cos"
 _RENAMED = {
     **{name: name for name in _SAME.split()},
-    **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "absolute": "abs"},
+    **{"subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"},
     **{"floor_divide": "floordiv", "remainder": "mod", "fmod": "rem", "fmax": "max", "fmin": "min"},
     **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
 }
@@ -67,6 +67,17 @@ def _extreme(op: str, a: Any, b: Any) -> Traced:
 
 
 maximum, minimum = partial(_extreme, "max"), partial(_extreme, "min")
+
+
+@ufunc
+def divide(x: Traced, y: Traced) -> Traced:
+    """By a constant it multiplies, where that is exact or far closer than the product that is being scaled."""
+    divisor = number_in(y)
+    if divisor and 2.0**-100 < abs(divisor) < 2.0**100:
+        is_scaled_product = x.value.node.kind == "product" and x.is_float
+        if is_scaled_product or abs(math.frexp(divisor)[0]) == 0.5:
+            return x * (1 / divisor)
+    return apply("div", x, y)
 
 
 @ufunc
