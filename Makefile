@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu-report clean
+.PHONY: demo test fuzz lint gpu-report clean
 
 demo: .venv/.core
 	$(BIN)/ptoc run kernels/matmul.pto M=512 N=512 K=512
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
+
+fuzz: .venv/.dev
+	$(BIN)/python -m fuzz $(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

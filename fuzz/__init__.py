@@ -1,0 +1,1 @@
+"""The differential fuzzer. `python -m fuzz --help` tells how to run it."""

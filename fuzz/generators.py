@@ -1,0 +1,26 @@
+"""The kinds of program, and which one a seed gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from random import Random
+
+from fuzz.assembly import assembly_program
+from fuzz.case import Case
+from fuzz.kernels import pipeline_kernel, python_kernel
+from fuzz.mutations import damaged_assembly, damaged_pragmas, damaged_ptx
+
+GENERATORS: dict[str, Callable[[Random], Case]] = {
+    "python": python_kernel,
+    "pipeline": pipeline_kernel,
+    "assembly": assembly_program,
+    "damaged-assembly": damaged_assembly,
+    "damaged-pragmas": damaged_pragmas,
+    "damaged-ptx": damaged_ptx,
+}
+_MIX = (*GENERATORS, "python", "pipeline", "assembly", "python")
+
+
+def generate(seed: int, kind: str | None = None) -> tuple[str, Case]:
+    kind = kind or _MIX[seed % len(_MIX)]
+    return kind, GENERATORS[kind](Random(seed))

@@ -1,0 +1,39 @@
+"""A quick sample of the fuzzer's programs, and that it would notice and shrink a real fault."""
+
+import pytest
+
+import fuzz.__main__ as driver
+from fuzz.case import Case, Line
+from fuzz.generators import GENERATORS, generate
+from fuzz.judge import judge
+from fuzz.shrink import shrink
+from ptoc import pipeline
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_sample(ptxas, seed):
+    _, case = generate(seed)
+    assert judge(case) is None, case.script()
+
+
+@pytest.mark.parametrize("kind", GENERATORS)
+def test_a_seed_always_gives_the_same_program(kind):
+    first, again, other = (generate(seed, kind)[1].script() for seed in (7, 7, 8))
+    assert first == again != other
+
+
+def test_the_shrinker_drops_unwraps_and_simplifies():
+    body = Line("a = 1"), Line("b = culprit(a, x)", simpler=("b = culprit(x)",)), Line("f(b)")
+    program = Line("c = 2"), Line("for k in range(n):", body), Line("f(c)")
+    case = Case(program, "run({names}, {options})", (Line("x = 1"), Line("n = 2")), {"warps": "3"}, is_python=True)
+    small = shrink(case, lambda case: "culprit" in case.text, tries=50)
+    assert small.script().endswith("def program(x):\n    b = culprit(x)\n    f(b)\n\nx = 1\nrun(x, )\n")
+
+
+def test_lost_barriers_are_found_and_printed_as_a_script(ptxas, empty_cache, monkeypatch, capsys):
+    monkeypatch.setattr(pipeline, "place_barriers", lambda function: function)
+    assert driver.run(range(10), "python", tries=5) == 1
+    script = capsys.readouterr().out
+    assert "nothing orders them" in script
+    monkeypatch.undo()
+    exec(script, {})
