@@ -59,3 +59,19 @@ def test_a_tile_that_would_unroll_too_far_is_refused_at_its_line():
     x = np.zeros((4096, 4096), np.float32)
     with pytest.raises(ptoc.Error, match=r"(?s)test_shapes.py.*limit is 1,000,000"):
         apply.options(warps=1).compile(x.copy(), x, EXPRESSIONS["transpose_twice"], x.shape)
+
+
+@ptoc.kernel
+def masks(out, start, end):
+    row, column = pt.arange(5)[:, None], pt.arange(37)[None, :]
+    tests = start + column < end, end - row <= column + start, column - row == end, start - column > end + row
+    for bit, holds in enumerate(tests):
+        pt.store(out[bit], (0, 0), pt.where(holds, 1, 0) + 0 * row)
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 9), (30, 3), (-5, -40), (2**40, 2**40 + 7), (-(2**33), 2**31 - 1)])
+def test_masks_of_indices(start, end):
+    out, (row, column) = np.zeros((4, 5, 37), np.int32), np.indices((5, 37))
+    masks.check(out, start, end)
+    expected = start + column < end, end - row <= column + start, column - row == end, start - column > end + row
+    np.testing.assert_array_equal(out, expected)

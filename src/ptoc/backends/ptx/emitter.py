@@ -59,7 +59,10 @@ class Emitter:
         code, tiles, name = self.code, self.tiles, op.name
         if name in ELEMENTWISE:
             layout, shape = op.result.layout, op.result.shape
-            return arithmetic.elementwise(code, op, [broadcast(x, tiles[x], layout, shape) for x in op.operands])
+            columns = [broadcast(x, tiles[x], layout, shape) for x in op.operands]
+            if shapes.is_index_mask(op) and op.operands[1].type.size < op.result.type.size:
+                return shapes.index_mask(code, op, columns[1])
+            return arithmetic.elementwise(code, op, columns)
         if name in shapes.REARRANGEMENTS:
             if name == "reshape" and self.spare(op.operands[0]):
                 self.own(op.results)

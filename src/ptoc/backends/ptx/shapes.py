@@ -1,17 +1,21 @@
-"""Operations that rearrange a tile. Layouts were chosen so that each only renames registers."""
+"""Operations that depend on where elements lie: indices, and rearrangements, which only rename registers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ptoc.backends.ptx.code import Code, Register
-from ptoc.backends.ptx.indices import add, coordinate, widen
+from ptoc.backends.ptx.indices import add, coordinate, narrow, widen
 from ptoc.backends.ptx.registers import Tile, broadcast, by_offset, unpack
 from ptoc.ir import Op
 from ptoc.ir.builder import resized
+from ptoc.ir.facts import fits
 from ptoc.ir.layout import Offset
+from ptoc.ir.ops import COMPARISONS
+from ptoc.isa.dtypes import i64
 
 REARRANGEMENTS = ("broadcast", "reshape", "transpose", "slice", "concat", "split_bits")
+MAX_LIMIT = 1 << 30  # beyond any tile
 
 
 def rearrange(code: Code, op: Op, tiles: Sequence[Tile]) -> Tile:
@@ -47,3 +51,24 @@ def iota(code: Code, op: Op) -> Tile:
     if result.dtype.bits == 32:
         return registers
     return [widen(code, r) if result.dtype.bits == 64 else code.pure("cvt.u16.u32", "b16", r) for r in registers]
+
+
+def is_index_mask(op: Op) -> bool:
+    return op.name in COMPARISONS and op.operands[0].dtype is i64 and op.operands[0].made_by("iota") is not None
+
+
+def index_mask(code: Code, op: Op, limits: Tile) -> Tile:
+    """Compares each offset, an immediate, with the limit less the thread's place: the indices need no registers."""
+    result, indices = op.result, op.operands[0]
+    assert indices.op is not None
+    axis = indices.op.attrs["axis"]
+    own = coordinate(code, result.layout, axis)
+
+    def left(limit: Register) -> Register:
+        if not fits(op.operands[1], (-MAX_LIMIT, MAX_LIMIT)):
+            limit = code.pure("min.s64", "b64", code.pure("max.s64", "b64", limit, -1), MAX_LIMIT)
+        return code.pure("sub.s32", "b32", narrow(code, limit), own)
+
+    lefts = {limit: left(limit) for limit in dict.fromkeys(limits)}
+    places = zip(result.layout.offsets(result.shape), limits)
+    return [code.pure(f"setp.{op.name}.s32", "pred", offset[axis], lefts[limit]) for offset, limit in places]

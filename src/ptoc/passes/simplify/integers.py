@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ptoc.ir import Builder, Op, Value
-from ptoc.ir.facts import facts, fits, multiple
+from ptoc.ir.facts import facts, fits, interval, multiple
 from ptoc.ir.ops import COMPARISONS
 from ptoc.ir.prover import at_most
 from ptoc.isa.dtypes import boolean, i64, u64
 
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _SIGN_MATTERS = ("div", "rem", "floordiv", "mod", "shr", "min", "max", *COMPARISONS)
 
 
@@ -25,7 +26,7 @@ def fold_integers(b: Builder, op: Op) -> Value | None:
         signed = b.map(op.name, b.convert(x, i64), b.convert(y, i64))
         return b.convert(signed, result.dtype)
     if op.name in COMPARISONS:
-        return _compare(b, op.name, x, y)
+        return _compare(b, op.name, x, y) or _isolate_index(b, op)
     match op.name:
         case "min" | "max":
             small, large = (x, y) if at_most(x, y) else (y, x) if at_most(y, x) else (None, None)
@@ -62,6 +63,24 @@ def _compare(b: Builder, name: str, x: Value, y: Value) -> Value | None:
         return b.const((not gap.terms) == (name == "eq"), boolean) if decided else None
     least = int(name == "lt")
     return b.const(True, boolean) if at_most(least, gap) else b.const(0, boolean) if at_most(gap, least - 1) else None
+
+
+def _isolate_index(b: Builder, comparison: Op) -> Value | None:
+    """`start + index < end` as `index < end - start`, which leaves nothing to add for each element."""
+    name, (x, y), shape = comparison.name, comparison.operands, comparison.result.shape
+    if not shape or x.dtype is not i64 or not (facts(x).exact and facts(y).exact):
+        return None
+    gap = facts(x).polynomial - facts(y).polynomial
+    indices = [atom for atom in gap.atoms if atom.made_by("iota") and atom.shape[-1] == shape[-1] > 1]
+    if len(indices) != 1 or indices[0] is x or indices[0].dtype is not i64:
+        return None
+    slope, rest = gap.split(indices[0])
+    low, high = interval(rest)
+    if slope.constant not in (1, -1) or max(-low, high) > i64.limits[1]:
+        return None
+    if any(atom.shape and atom.shape[-1] > 1 for atom in rest.atoms):
+        return None
+    return b.map(name if slope.constant == 1 else _MIRRORED.get(name, name), indices[0], (-rest * slope).build(b))
 
 
 def _as_boolean(x: Value) -> Value | None:
