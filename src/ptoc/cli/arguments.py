@@ -15,7 +15,11 @@ from ptoc.cli.npy import read_npy
 from ptoc.errors import Error
 from ptoc.frontend.program import REQUIRED
 from ptoc.frontend.signature import Declaration
+from ptoc.isa.dtypes import DType, f32, f64, u8
+from ptoc.records.layout import Aggregate, c64, c128
 from ptoc.runtime.kernel import Kernel
+from ptoc.runtime.libraries import view
+from ptoc.runtime.record_arrays import AoS
 from ptoc.runtime.samples import MOST_PLACEHOLDER_BYTES, placeholder, random_array
 
 _TYPICAL_SIZE = 4096
@@ -75,20 +79,34 @@ class Arguments:
         values = dict(self.values)
         for index, (name, declared) in enumerate(self._arrays.items()):
             if name not in values:
-                shape = self._shape(declared)
+                type = self._aggregate_of(declared)
+                outer, dtype = self._shape(declared), declared.dtype if type is None else _made_as(type)
+                shape = outer if type is None else (*outer, type.size // dtype.bytes)
                 if rng is None:
-                    values[name] = placeholder(shape, declared.dtype, index)
+                    array = placeholder(shape, dtype, index)
                 else:
-                    values[name] = random_array(shape, declared.dtype, None if declared.direction == "out" else rng)
+                    array = random_array(shape, dtype, None if declared.direction == "out" else rng)
+                values[name] = array if type is None else AoS(type, outer, view(array, u8))
         return {name: values[name] for name in self._kernel.binder.passed}
 
     @property
     def _integers(self) -> dict[str, int]:
         return {name: value for name, value in self.values.items() if isinstance(value, int)}
 
+    def _aggregate_of(self, declared: Declaration) -> Aggregate | None:
+        """A signature does not say what a record's fields are, so an output takes those of the first input."""
+        if declared.aggregate != "record":
+            return {"c64": c64, "c128": c128}.get(declared.aggregate)
+        given = [x.type for x in self.values.values() if isinstance(x, AoS) and x.type.kind != "complex"]
+        if not given or declared.direction != "out":
+            inputs = (x.name for x in self._arrays.values() if x.aggregate == "record" and x.direction != "out")
+            name = next((name for name in inputs if name not in self.values), declared.name)
+            raise Error(f"the signature does not say what fields {name} has; give it by --input {name}=FILE")
+        return given[0]
+
     def _take_input(self, name: str, path: Path) -> None:
         declared = self._arrays.get(name)
-        array = self.values[name] = read_npy(path, declared.dtype if declared else None)
+        array = self.values[name] = read_npy(path, declared.dtype if declared and not declared.aggregate else None)
         if declared is None:
             return
         if array.ndim != len(declared.extents or ()):
@@ -114,6 +132,10 @@ class Arguments:
         if min(shape, default=0) < 0 or most_bytes > MOST_PLACEHOLDER_BYTES:
             raise Error(f"{declared.name} cannot have the shape {shape}", declared.location)
         return shape
+
+
+def _made_as(type: Aggregate) -> DType:
+    return {c64: f32, c128: f64}.get(type, u8)
 
 
 def _names_in(arrays: Iterable[Declaration]) -> Mapping[str, object]:

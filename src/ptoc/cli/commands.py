@@ -23,7 +23,9 @@ from ptoc.runtime.checking import Agreement, check
 from ptoc.runtime.explain import Compiled
 from ptoc.runtime.kernel import Kernel
 from ptoc.runtime.mirror import copied
+from ptoc.runtime.record_arrays import AoS
 
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="Read a .npy file.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Argument(metavar="[NAME=VALUE]...", help="Sizes, scalars and constants.", show_default=False),
@@ -62,12 +64,12 @@ def run(
     assignments: Assignments = None,
     device: Annotated[Place, typer.Option(help="auto takes a GPU if there is one.")] = Place.AUTO,
     seed: Annotated[int, typer.Option(min=0, help="Of the random inputs.")] = 0,
-    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="Read a .npy file.")] = None,
+    inputs: Inputs = None,
     outputs: Annotated[list[str] | None, typer.Option("--output", metavar="NAME=FILE", help="Write one.")] = None,
 ) -> None:
     """Run a kernel on random inputs, and compare its results with the oracle's."""
     arguments = Arguments(kernel, assignments or (), inputs or ()).made(np.random.default_rng(seed))
-    arrays = {name: value for name, value in arguments.items() if isinstance(value, Array)}
+    arrays = {name: value for name, value in arguments.items() if isinstance(value, Array | AoS)}
     results = {} if isinstance(kernel, Kernel) else kernel.prepare((), arguments).written
     paths = {name: Path(path) for name, path in parse_pairs(outputs or (), arrays | results, "arrays").items()}
     for path in paths.values():
@@ -79,10 +81,10 @@ def run(
     else:
         gpu, where = choose_gpu(device)
         if gpu is not None:
-            arguments |= {name: copied(array, gpu.index) for name, array in arrays.items()}
+            arguments |= {n: x.to_device() if isinstance(x, AoS) else copied(x, gpu.index) for n, x in arrays.items()}
         results = _run_and_compare(kernel, arguments, where)
     for name, path in paths.items():
-        write_file(path, npy_bytes(copied((arguments | results)[name])))
+        write_file(path, npy_bytes((results | arguments)[name]))
 
 
 @takes_kernel
@@ -91,19 +93,20 @@ def compile_kernel(
     assignments: Assignments = None,
     emit: Annotated[Form, typer.Option(help="json describes the launch; header is for C.")] = Form.PTX,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write it here.")] = None,
+    inputs: Inputs = None,
 ) -> None:
     """Print a kernel's PTX. Sizes that are left out are taken to be large and round."""
     if emit is Form.CUBIN and output is None and sys.stdout.isatty():
         raise Error("a cubin is not text; name a file for it with -o")
-    kernel, arguments = _typical_call(kernel, assignments)
+    kernel, arguments = _typical_call(kernel, assignments, inputs)
     content = _EMITTERS[emit](kernel.compile(**arguments))
     write_file(output, content if isinstance(content, bytes) else f"{content.rstrip()}\n".encode())
 
 
 @takes_kernel
-def explain(kernel: Kernel | Fused, assignments: Assignments = None) -> None:
+def explain(kernel: Kernel | Fused, assignments: Assignments = None, inputs: Inputs = None) -> None:
     """Show loops, slices, slots, the ring, registers and spills, and why any fast path was declined."""
-    kernel, arguments = _typical_call(kernel, assignments)
+    kernel, arguments = _typical_call(kernel, assignments, inputs)
     print((kernel.compile(**arguments) if isinstance(kernel, Kernel) else kernel.plan(**arguments)).explain())
 
 
@@ -118,8 +121,10 @@ def choose_gpu(place: Place) -> tuple[cuda.Device | None, str]:
     return None, f"in the emulator (no GPU: {obstacle})"
 
 
-def _typical_call(kernel: Kernel | Fused, assignments: list[str] | None) -> tuple[Kernel | Fused, dict[str, Any]]:
-    arguments = Arguments(kernel, assignments or ())
+def _typical_call(
+    kernel: Kernel | Fused, assignments: list[str] | None, inputs: list[str] | None
+) -> tuple[Kernel | Fused, dict[str, Any]]:
+    arguments = Arguments(kernel, assignments or (), inputs or ())
     assumed = arguments.assume_typical()
     if kernel.chosen.get("target") is None and cuda.why_no_gpu() is None:
         kernel = kernel.options(target=cuda.current_device().best_target().name)

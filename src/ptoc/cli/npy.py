@@ -10,11 +10,14 @@ import numpy as np
 from ptoc.errors import Error
 from ptoc.isa import formats, rounding
 from ptoc.isa.dtypes import DType
+from ptoc.records.host import is_aggregate
 from ptoc.runtime.arrays import Array, storage_type
 from ptoc.runtime.libraries import describe, view
+from ptoc.runtime.mirror import copied
+from ptoc.runtime.record_arrays import AoS, aos
 
 
-def read_npy(path: Path, dtype: DType | None) -> Array:
+def read_npy(path: Path, dtype: DType | None) -> Array | AoS:
     """The file's array, contiguous and in this machine's byte order, converted to `dtype` if one is given."""
     try:
         # Mapping the file refuses pickles, and a header that promises more than the file holds.
@@ -26,14 +29,16 @@ def read_npy(path: Path, dtype: DType | None) -> Array:
         raise Error(f"cannot read {path} as a .npy file: {cause}") from None
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C")
     try:
+        if dtype is None and is_aggregate(array.dtype):
+            return aos(array)
         return describe(array) if dtype is None else view(_converted(array, dtype), dtype)
     except Error as error:
         raise Error(f"{path}: {error.cause}") from None
 
 
-def npy_bytes(array: Array) -> bytes:
+def npy_bytes(array: Array | AoS) -> bytes:
     """A type that the format lacks is widened to float32, which is exact; a 4-bit type stays packed."""
-    content = array.numpy()
+    content = array.to_aos() if isinstance(array, AoS) else copied(array).numpy()
     if content.dtype.type.__module__ != "numpy":
         content = content.astype(np.float32)
     stream = io.BytesIO()

@@ -14,6 +14,7 @@ from ptoc.isa.dtypes import DType
 
 Direction = Literal["in", "out", "inout"]
 MAX_GRID_AXES = 3
+AGGREGATES = ("record", "c64", "c128")  # `record` is any structured type
 
 _NAMED = re.compile(r"\s*([A-Za-z_.$][\w.$]*)\s*\((.*)\)\s*", re.DOTALL)
 _PARAMETER = re.compile(
@@ -29,6 +30,7 @@ class Declaration(NamedTuple):
     extents: tuple[Expression, ...] | None  # None for a scalar; they count elements, also of a 4-bit type
     direction: Direction
     location: Location
+    aggregate: str = ""  # one of AGGREGATES, which then stands in place of `dtype`
 
     @property
     def is_array(self) -> bool:
@@ -37,7 +39,7 @@ class Declaration(NamedTuple):
     def __str__(self) -> str:
         direction = "" if self.direction == "in" else f"{self.direction} "
         extents = "" if self.extents is None else f"[{', '.join(map(str, self.extents))}]"
-        return f"{self.name}: {direction}{self.dtype}{extents}"
+        return f"{self.name}: {direction}{self.aggregate or self.dtype}{extents}"
 
 
 class Signature(NamedTuple):
@@ -119,11 +121,14 @@ def _parse_parameter(text: str, location: Location) -> Declaration:
     direction = parts["direction"] or "in"
     if direction not in ("in", "out", "inout"):
         raise Error(f"an array is in, out or inout, not {direction!r}", advance(location, parts.start("direction")))
-    dtype = parse_type(parts["type"], advance(location, parts.start("type")))
+    aggregate = parts["type"] if parts["type"] in AGGREGATES else ""
+    if aggregate and parts["extents"] is None:
+        raise Error(f"a signature has only arrays of {aggregate}; leave {parts['name']} out of it", location)
+    dtype = dtypes.u8 if aggregate else parse_type(parts["type"], advance(location, parts.start("type")))
     extents: tuple[Expression, ...] | None = None
     if parts["extents"] is not None:
         where = advance(location, parts.start("extents"))
         extents = parse_expressions(parts["extents"], where) if parts["extents"].strip() else ()
     elif direction != "in":
         raise Error(f"a scalar cannot be {direction}; write an array of one element, {dtype}[1]", location)
-    return Declaration(parts["name"], dtype, extents, cast(Direction, direction), location)
+    return Declaration(parts["name"], dtype, extents, cast(Direction, direction), location, aggregate)

@@ -102,6 +102,13 @@ class Aggregate(NamedTuple):
                     axes = field.shape + shape, field.strides + strides
                     yield Leaf((field.name, *path), dtype, field.offset + offset, *axes, cases)
 
+    def bytes_of(self, leaves: Iterable[Leaf]) -> np.ndarray:
+        """For each byte, whether one of these leaves lies in it."""
+        used = np.zeros(self.size, bool)
+        for leaf in leaves:
+            np.ndarray((*leaf.shape, leaf.dtype.bytes), bool, used, leaf.offset, (*leaf.strides, 1))[...] = True
+        return used
+
     def widened(self) -> Aggregate:
         """The same with every float as f64, for a reference to compute in."""
 

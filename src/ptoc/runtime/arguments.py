@@ -132,14 +132,12 @@ class Binder:
         if self.passed[name].is_constant:
             return parts
         if (array := as_records(value)) is not None:
-            type, parts = array.type, records.arrays_of(name, array)
+            parts = records.arrays_of(name, array)
         elif (single := records.as_single(value)) is not None:
             storage, numbers = records.numbers_of(name, single)
-            type, parts = storage.type, {name: Constant(storage)} | {n: Scalar(*each) for n, each in numbers.items()}
-        if parts and (name in self.declared or self.program.dense):
-            fix = f"pass one field, such as {next(type.leaves()).name}"
-            fix += "" if self.program.dense else f", or leave {name} out of the signature"
-            raise Error(f"expected `{self.declared.get(name, 'numbers')}`, not {type}; {fix}")
+            parts = {name: Constant(storage)} | {n: Scalar(*each) for n, each in numbers.items()}
+        if name in self.declared and value is not None and (parts or self.declared[name].aggregate):
+            records.refuse_undeclared(self.declared[name], value, array, self.program.dense)
         return parts
 
     def _convert(self, parameter: Parameter, value: Any) -> Argument:

@@ -44,6 +44,8 @@ class Array:
         return array
 
     def __repr__(self) -> str:
+        if self.record is not None:
+            return f"{self.record.type}{list(self.shape[:-1])}"
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

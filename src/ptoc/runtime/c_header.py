@@ -14,6 +14,7 @@ from ptoc.errors import Error
 from ptoc.frontend.program import Constant
 from ptoc.ir.arguments import ArraySpec, ScalarSpec, Source
 from ptoc.isa import dtypes
+from ptoc.records.layout import parameter_of
 from ptoc.runtime.arguments import MAX_GRID
 from ptoc.runtime.export import assumptions
 from ptoc.runtime.launch import Launch
@@ -29,6 +30,9 @@ _INFIX: dict[type, str] = {
 
 def c_header(launch: Launch) -> str:
     binary, program, writer = launch.binary, launch.binder.program, _Writer(launch)
+    if leaf := next((name for name in writer.specs if parameter_of(name) != name), None):
+        cause = f"a C header cannot take the record {parameter_of(leaf)}; make each field, such as {leaf}, a parameter"
+        raise Error(cause, program.location)
     if any(len(spec.extents) > _MAX_RANK for spec in writer.arrays.values()):
         raise Error(f"in a C header an array has at most {_MAX_RANK} axes", program.location)
     return Template(Path(__file__).with_suffix(".h.in").read_text()).substitute(

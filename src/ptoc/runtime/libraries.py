@@ -14,6 +14,7 @@ from ptoc.errors import Error
 from ptoc.frontend.signature import parse_type
 from ptoc.isa import dtypes
 from ptoc.isa.dtypes import DType
+from ptoc.records.host import is_aggregate
 from ptoc.runtime import cuda
 from ptoc.runtime.arrays import Array, storage_type
 
@@ -143,7 +144,8 @@ def _from_library(dtype: Any) -> DType:
         raise Error(f"its bytes are in the other order ({dtype.str}); convert it with .astype({dtype.name!r})")
     if found := _BY_HOST_NAME.get(str(dtype).removeprefix("torch.")):
         return found
-    raise Error(f"the element type {dtype} is not supported")
+    hint = " here; only a Python kernel takes records and complex numbers" if is_aggregate(dtype) else ""
+    raise Error(f"the element type {dtype} is not supported{hint}")
 
 
 def _stored(dtype: Any) -> DType:

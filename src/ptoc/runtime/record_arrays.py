@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Self
 
@@ -48,6 +50,13 @@ class Records(ABC):
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @cached_property
+    def identity(self) -> str:
+        """All that a launch depends on, for the warm path to look up."""
+        whole, leaves = self.described()
+        places = ((type(x.owner), x.device, x.pointer, x.shape, x.strides) for x in (whole, *leaves.values()))
+        return sys.intern(repr((whole.record, *places)))
 
     @abstractmethod
     def map(self, function: Callable[[Any], Any]) -> Self:
@@ -199,7 +208,8 @@ def soa(array: Any) -> SoA:
         return made
     source = _on_host(array, "soa")
     type = aggregate_of(source.dtype)
-    return _beside(array, SoA(type, source.shape, {x.path: leaf_of(source, x.path).copy() for x in type.leaves()}))
+    leaves = {leaf.path: _by_components(leaf_of(source, leaf.path), source.ndim) for leaf in type.leaves()}
+    return _beside(array, SoA(type, source.shape, leaves))
 
 
 def aosoa(array: Any, block: int = 32) -> AoSoA:
@@ -239,6 +249,12 @@ def unblocked(whole: Array, leaves: Mapping[Path, np.ndarray]) -> Mapping[Path, 
     return {path: x.reshape(-1, *x.shape[2:])[: prod(shape)].reshape(shape + x.shape[2:]) for path, x in leaves.items()}
 
 
+def _by_components(leaf: np.ndarray, rank: int) -> np.ndarray:
+    """A copy in which the first `rank` axes, those of the records, are the fastest."""
+    order = [*range(rank, leaf.ndim), *range(rank)]
+    return leaf.transpose(order).copy().transpose(np.argsort(order))
+
+
 def _as_aos(array: Any) -> AoS:
     type = aggregate_of(array.dtype)
     shape = tuple(array.shape)
@@ -272,12 +288,14 @@ def _beside(original: Any, made: Any) -> Any:
 
 
 def _on_device(array: Array, index: int) -> Any:
-    """A CuPy array, or a `view` of one for the types that CuPy lacks."""
-    host = np.array((array if array.device is None else copied(array)).bits(), order="C")
+    """A CuPy array, or a `view` of one for the types that CuPy lacks. The axes keep their order in memory."""
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    host = (array if array.device is None else copied(array)).bits().transpose(order).copy()
     lacks_type = array.dtype.host.kind == "V" or (array.dtype.is_float and array.dtype.bits == 8)
-    made = cuda.device(index).empty(host.shape, host.dtype if lacks_type else array.dtype.host)
     device = cuda.device(index)
+    made = device.empty(host.shape, host.dtype if lacks_type else array.dtype.host)
     device.copy(describe(made).pointer, host.ctypes.data, host.nbytes, device.current_stream())
+    made = made.transpose(*map(order.index, range(array.ndim))) if order else made
     return view(made, array.dtype) if lacks_type else made
 
 

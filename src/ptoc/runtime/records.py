@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ptoc.errors import Error
+from ptoc.frontend.signature import Declaration
 from ptoc.isa import formats
 from ptoc.isa.dtypes import DType
 from ptoc.records.host import aggregate_of, assembled, is_active, is_aggregate, leaf_of
@@ -22,6 +23,23 @@ def arrays_of(name: str, records: Records) -> dict[str, Array]:
     """The whole under the parameter's name, and each leaf under its dotted one."""
     whole, leaves = records.described()
     return {name: whole} | {leaf_argument(name, path): leaf for path, leaf in leaves.items()}
+
+
+def refuse_undeclared(declared: Declaration, value: Any, records: Records | None, is_assembly: bool) -> None:
+    """Raises unless the argument is the array of aggregates that a signature asks for."""
+    expected, name = f"expected `{declared}`", declared.name
+    if records is None:
+        given = f"an array of {value.dtype}" if getattr(value, "ndim", 0) else f"a {type(value).__name__}"
+        raise Error(f"{expected}, not {given}; convert it, or change the signature")
+    leaf, own = next(records.type.leaves()).name, str(records.type) if records.type.kind == "complex" else "record"
+    if is_assembly:
+        raise Error(
+            f"PTO assembly has no {records.type}; pass each field as an array, as in ptoc.soa({name})[{leaf!r}]"
+        )
+    if own != declared.aggregate:
+        raise Error(f"{expected}, not {records.type}; declare it as {own}[...], or pass one field, such as {leaf}")
+    if records.ndim != len(declared.extents or ()):
+        raise Error(f"{expected}, which has {len(declared.extents or ())} axes, not {records}")
 
 
 def as_single(value: Any) -> np.ndarray | None:
@@ -46,10 +64,8 @@ def numbers_of(name: str, single: np.ndarray) -> tuple[Storage, dict[str, tuple[
 
 def judged(arrays: Mapping[str, Array], written: tuple[str, ...]) -> dict[str, Array]:
     """What to compare, given what a kernel writes: an array of aggregates is compared leaf by leaf."""
-    parameters = dict.fromkeys(map(parameter_of, written))
-    found = ((name, array) for each in parameters for name, array in arrays.items() if parameter_of(name) == each)
-    is_kept = {name: name in written or parameter_of(name) in written for name in arrays}
-    return {name: array for name, array in found if array.record is None and is_kept[name]}
+    numbers = {name: array for name, array in arrays.items() if array.record is None}
+    return {name: array for name, array in numbers.items() if name in written or parameter_of(name) in written}
 
 
 def without_inactive(arrays: Mapping[str, Array], bounds: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
@@ -58,8 +74,9 @@ def without_inactive(arrays: Mapping[str, Array], bounds: Mapping[str, np.ndarra
     for name, type in _aggregates(arrays):
         leaves = {leaf.path: arrays[leaf_argument(name, leaf.path)].numpy() for leaf in type.leaves()}
         for leaf in type.leaves():
-            if leaf.cases and (own := leaf_argument(name, leaf.path)) in bounds:
-                relaxed[own] = np.where(is_active(leaf, leaves), bounds[own], np.inf)
+            if leaf.cases and name in map(parameter_of, bounds):
+                own = leaf_argument(name, leaf.path)
+                relaxed[own] = np.where(is_active(leaf, leaves), bounds.get(own, 0.0), np.inf)
     return relaxed
 
 

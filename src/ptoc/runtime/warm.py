@@ -23,7 +23,7 @@ from ptoc.runtime.arrays import Array, intersect
 from ptoc.runtime.dispatch import constant_key
 from ptoc.runtime.gpu_run import Values, run_on_gpu, templates
 from ptoc.runtime.libraries import describe, is_array, library_of, pointer_of
-from ptoc.runtime.record_arrays import as_records
+from ptoc.runtime.record_arrays import Records, as_records
 from ptoc.runtime.records import as_single
 from ptoc.runtime.work import Work, as_result
 from ptoc.targets import VECTOR_BYTES
@@ -172,11 +172,12 @@ def _all_of(guards: Sequence[Guard]) -> Guard | None:
 
 def _layout(value: Any, arrays: list[Array]) -> tuple[Any, ...]:
     """All of an argument but its addresses. Its arrays are appended to `arrays`."""
-    if (records := as_records(value)) is not None:
-        whole, leaves = records.described()
-        return whole.record, *[_layout(part, arrays) for part in (whole, *leaves.values())]
-    if (single := as_single(value)) is not None:
-        return single.dtype, single.tobytes()
+    if type(value) is not Array:
+        if (records := as_records(value)) is not None:
+            whole, leaves = records.described()
+            return whole.record, *[_layout(part, arrays) for part in (whole, *leaves.values())]
+        if (single := as_single(value)) is not None:
+            return single.dtype, single.tobytes()
     if is_array(value):
         arrays.append(array := describe(value))
         where = array.device, array.pointer % VECTOR_BYTES, array.readonly
@@ -211,6 +212,8 @@ def _reading(value: Any) -> tuple[str, ...]:
         return ("{}",)
     if type(value) is float:
         return ("{}.hex()",)
+    if isinstance(value, Records):
+        return ("{}.identity",)
     match library_of(value):
         case "cupy":
             return "{}.data.ptr", "{}.shape", "{}.strides", "{}.dtype", "{}.data.device_id"

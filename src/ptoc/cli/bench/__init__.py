@@ -21,6 +21,7 @@ from ptoc.runtime import cuda
 class Benchmark(StrEnum):
     MATMUL = "matmul"
     GEMV = "gemv"
+    RECORDS = "records"
 
 
 def _repeated(name: str, metavar: str, help: str) -> Any:
@@ -29,7 +30,7 @@ def _repeated(name: str, metavar: str, help: str) -> Any:
 
 def bench(
     operation: Benchmark,
-    shapes: Annotated[list[str] | None, _repeated("--shape", "SIZES", "MxNxK, or NxK for gemv.")] = None,
+    shapes: Annotated[list[str] | None, _repeated("--shape", "SIZES", "MxNxK; NxK for gemv; N records.")] = None,
     types: Annotated[list[str] | None, _repeated("--dtype", "TYPE", "Such as bf16, or i4 for gemv.")] = None,
     layouts: Annotated[list[str] | None, _repeated("--layout", "ORDER", "nn, nt, tn, tt; rows, columns.")] = None,
     variants: Annotated[list[str] | None, _repeated("--variant", "WORD", "Only ptoc's variants so named.")] = None,
@@ -37,7 +38,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a .png, .svg or .pdf.")] = None,
 ) -> None:
-    """Time variants beside cuBLAS and Triton. With no GPU, show what can be counted instead."""
+    """Time variants beside cuBLAS and Triton, or records as AoS and SoA. With no GPU, show what can be counted."""
     from ptoc.cli.bench.plot import draw, refuse_undrawable
     from ptoc.cli.bench.table import print_table
 
@@ -46,7 +47,6 @@ def bench(
     obstacle = cuda.why_no_gpu()
     device = None if obstacle else cuda.current_device()
     target = device.best_target().name if device and not target else Options(target).hardware.name
-    chosen = choose_problems(operation.value, shapes or [], types or [], layouts or [], on_gpu=device is not None)
     results: dict[str, Any] = {
         "ptoc": ptoc.__version__,
         "operation": operation.value,
@@ -54,7 +54,15 @@ def bench(
         "measured": bool(device),
     }
     results |= {"no_gpu": obstacle} if device is None else _describe(device)
-    results["problems"] = sweep(chosen, variants or [""], target, device)
+    if operation is not Benchmark.RECORDS:
+        chosen = choose_problems(operation.value, shapes or [], types or [], layouts or [], on_gpu=device is not None)
+        results["problems"] = sweep(chosen, variants or [""], target, device)
+    elif types or layouts or plot:
+        raise Error("--dtype, --layout and --plot are for matmul and gemv; choose a layout of records with --variant")
+    else:
+        from ptoc.cli.bench.layouts import compare_layouts
+
+        results["problems"] = compare_layouts(shapes or [], variants or [""], target, device)
     if as_json:
         print(json.dumps(results, indent=1))
     else:

@@ -39,10 +39,10 @@ def count(problem: Problem, variants: list[Variant], target: str) -> Iterator[di
         except Error as error:
             yield {"variant": variant.name, "error": error.cause}
         else:
-            yield {"variant": variant.name, **_counts(problem, work)}
+            yield {"variant": variant.name, **counts_of(work, problem.bytes)}
 
 
-def _counts(problem: Problem, work: Work) -> dict[str, Any]:
+def counts_of(work: Work, least_bytes: int) -> dict[str, Any]:
     launch = work.launches[work.main]
     x, y, z = launch.grid
     sampled = min(x, launch.binary.cluster)  # a cluster's blocks share what they fetch
@@ -52,7 +52,7 @@ def _counts(problem: Problem, work: Work) -> dict[str, Any]:
         "threads": launch.binary.threads,
         "shared_bytes": launch.binary.shared_bytes,
         "bank_conflicts": report.bank_conflicts,
-        "fetched_over_least": x * y * z / sampled * sum(report.load_sectors.values()) * _SECTOR_BYTES / problem.bytes,
+        "fetched_over_least": x * y * z / sampled * sum(report.load_sectors.values()) * _SECTOR_BYTES / least_bytes,
     }
     has_tools = all(map(tools.find_tool, ("ptxas", "cuobjdump", "nvdisasm")))
     return counts | (_assembled(launch.binary.ptx, launch.binary.target) if has_tools else {})

@@ -15,7 +15,8 @@ from ptoc.frontend.program import REQUIRED, Constant, Fingerprint, Grid, Paramet
 from ptoc.frontend.python.array import Array
 from ptoc.frontend.python.calls import run_body
 from ptoc.frontend.python.fingerprint import fingerprint
-from ptoc.frontend.python.records.arguments import declare_records, declare_value, place_in_blocks
+from ptoc.frontend.python.records.arguments import declare_records, declare_value
+from ptoc.frontend.python.records.blocks import place_in_blocks
 from ptoc.frontend.python.source import find_definition, find_source
 from ptoc.frontend.python.static import fix_asked_parameters
 from ptoc.frontend.python.tile import Tile

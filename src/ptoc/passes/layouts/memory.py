@@ -60,6 +60,8 @@ def coalesced(access: Op, warps: int, rows_to_warps: bool = False) -> Layout:
     """With `rows_to_warps`, a warp takes whole rows where it can, which spares row reductions their barriers."""
     operands, shape = Access.of(access.operands), access.attrs["shape"]
     width = 1 if access.name == "atomic" else aligned_width(operands, shape).elements
+    if access.attrs.get("fills_warps"):  # a narrow leaf beside wider ones, which every warp would otherwise fetch
+        width = gcd(width, 1 << max(prod(shape) // (warps * WARP_SIZE), 1).bit_length() - 1)
     return _streaming(shape, axes_by_stride(View.of(operands.view), shape), width, warps, rows_to_warps)
 
 

@@ -12,7 +12,7 @@ from ptoc.ir.ops import Access, View
 from ptoc.isa.dtypes import DType, boolean, unsigned
 from ptoc.passes.records.runs import Member, Run, find_runs
 from ptoc.passes.simplify import FoldingRewriter
-from ptoc.records.layout import Aggregate
+from ptoc.records.layout import Aggregate, parameter_of
 
 SECTOR_BYTES = 32
 FAR = 1 << 40  # an index that lies outside every array, and does not overflow when it is counted in words
@@ -32,6 +32,8 @@ class Merger(FoldingRewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.name == "atomic":
             self.refuse_misaligned(op)
+        if op.name == "load" and (name := str(View.of(op.operands[0]).array)) != parameter_of(name):
+            return self.b.emit(op.name, operands, [op.result.type], op.attrs | {"fills_warps": True})
         if op not in self.runs:
             return self.copy(op, operands)
         run, member = self.runs[op]
@@ -81,7 +83,7 @@ class Merger(FoldingRewriter):
     def access(self, run: Run, member: Member, mask: Value) -> tuple[Access, Shape]:
         """Whole records that follow each other are one row of words, unless their own rows make whole sectors."""
         b, view, size, dtype = self.b, member.view, run.end - run.start, unsigned(8 * run.word)
-        pointer = b.add(self.new(view.pointer), run.start - member.offset)
+        pointer = b.add(self.new(view.pointer), member.step_to(run.start))
         extents, strides = ([self.new(x) for x in xs[: member.rank]] for xs in (view.extents, view.strides))
         origin = [self.per_record(member, at) for at in member.access.origin[: member.rank]]
         shape = (*member.shape, run.words)

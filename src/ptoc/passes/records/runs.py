@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+import numpy as np
+
 from ptoc.ir import Block, Op, Shape, Value
 from ptoc.ir.facts import multiple, polynomial
 from ptoc.ir.ops import ACCESSES, Access, Effect, View, effect
@@ -20,15 +22,17 @@ class Member(NamedTuple):
 
     op: Op
     rank: int
-    offset: int  # the constant part of its pointer
+    offset: int  # the constant part of its address
 
     @staticmethod
     def of(op: Op) -> Member:
         access, shape = Access.of(op.operands), op.attrs["shape"]
         view, rank = View.of(access.view), len(shape)
+        offset = polynomial(view.pointer).offset
         while rank and _is_dense(access, view, shape, rank - 1):
             rank -= 1
-        return Member(op, rank, polynomial(view.pointer).offset)
+            offset += access.origin[rank].constant * view.strides[rank].constant
+        return Member(op, rank, offset)
 
     @property
     def access(self) -> Access:
@@ -56,12 +60,16 @@ class Member(NamedTuple):
         """The same for two accesses to the same records."""
         view, access, rank = self.view, self.access, self.rank
         where = tuple((_unshaped(x), x.shape[:rank]) for x in (*access.origin[:rank], access.mask))
-        base = polynomial(view.pointer) - self.offset
+        base = polynomial(view.pointer) + self.step_to(0)
         return self.op.name, view.array, base, self.shape, *view.extents[:rank], *view.strides[:rank], where
+
+    def step_to(self, offset: int) -> int:
+        """How far a byte of the record lies from the view's pointer."""
+        return offset - polynomial(self.view.pointer).offset
 
     def alignment(self, offset: int) -> int:
         """A power of two that divides the address of this byte in every record."""
-        start = multiple(polynomial(self.view.pointer) + (offset - self.offset))
+        start = multiple(polynomial(self.view.pointer) + self.step_to(offset))
         return gcd(VECTOR_BYTES, start, *map(multiple, self.view.strides[: self.rank]))
 
     @property
@@ -122,12 +130,15 @@ def _groups(block: Block, types: Mapping[str, Aggregate]) -> list[list[Member]]:
 def _whole(members: list[Member], type: Aggregate) -> Run | None:
     """The run of a group that has every leaf. It takes in the padding, which a store must then skip by words."""
     start = min(member.offset for member in members) // type.size * type.size
-    have = {(member.offset - start, member.end - member.offset) for member in members}
-    if have != {(leaf.offset, leaf.size) for leaf in type.leaves()} or len(members) == 1:
+    if max(member.end for member in members) > start + type.size or type.size == members[0].element_bytes:
+        return None
+    covered = np.zeros(type.size, bool)
+    for member in members:
+        covered[member.offset - start : member.end - start] = True
+    if (covered != type.bytes_of(type.leaves())).any():
         return None
     run = _run(members, start, start + type.size, is_whole=True)
-    is_padded = sum(size for _, size in have) < type.size
-    return None if is_padded and members[0].op.name == "store" and run.word < WORD_BYTES else run
+    return None if not covered.all() and members[0].op.name == "store" and run.word < WORD_BYTES else run
 
 
 def _adjacent(members: list[Member]) -> Iterator[Run]:
@@ -156,11 +167,13 @@ def _run(members: list[Member], start: int, end: int, is_whole: bool) -> Run:
 
 
 def _is_dense(access: Access, view: View, shape: Shape, axis: int) -> bool:
-    """Whether an access takes all of an axis of constant extent, whose elements follow each other in memory."""
-    is_all = view.extents[axis].constant == shape[axis] and not access.origin[axis].shape
-    is_next = shape[axis] == 1 or view.strides[axis].constant == access.view.dtype.bytes * prod(shape[axis + 1 :])
+    """Whether an access takes a constant range of an axis, all inside, whose elements follow each other in memory."""
+    start, extent, stride = (x[axis].constant for x in (access.origin, view.extents, view.strides))
+    if None in (start, extent, stride) or access.origin[axis].shape or not 0 <= start <= extent - shape[axis]:
+        return False
+    is_next = shape[axis] == 1 or stride == access.view.dtype.bytes * prod(shape[axis + 1 :])
     is_uniform = all(not x.shape or x.shape[axis] == 1 for x in (*access.origin, access.mask))
-    return is_all and access.origin[axis].constant == 0 and is_next and is_uniform
+    return is_next and is_uniform
 
 
 def _unshaped(value: Value) -> Value:

@@ -12,7 +12,7 @@ from ptoc.ir import Function, Op
 from ptoc.ir.facts import polynomial
 from ptoc.ir.ops import Access, View
 from ptoc.passes.records.merging import SECTOR_BYTES
-from ptoc.records.layout import Aggregate, Leaf, Storage, leaf_argument, parameter_of
+from ptoc.records.layout import Leaf, Storage, leaf_argument, parameter_of
 
 WORTHWHILE = 1.25  # another layout is suggested if this one fetches so many times as much
 _NAMES_SHOWN = 8
@@ -43,9 +43,9 @@ def _gathers(load: Op) -> bool:
 
 def _usage(name: str, storage: Storage, read: list[Leaf], is_gathered: bool) -> str:
     """Memory is fetched in sectors. A gather is taken to find each record far from the last."""
-    used = _bytes_of(storage.type, read)
+    used = storage.type.bytes_of(read)
     as_aos = _fetched(used, is_gathered)
-    as_soa = sum(_fetched(np.ones(leaf.size, bool), is_gathered) for leaf in read)
+    as_soa = sum(leaf.size * (SECTOR_BYTES // leaf.dtype.bytes if is_gathered else 1) for leaf in read)
     is_aos = storage.form == "AoS"
     needed, fetched, other = (used.sum(), as_aos, as_soa) if is_aos else (sum(x.size for x in read), as_soa, as_aos)
     names = ", ".join([leaf.name for leaf in read[:_NAMES_SHOWN]] + ["..."] * (len(read) > _NAMES_SHOWN))
@@ -55,14 +55,6 @@ def _usage(name: str, storage: Storage, read: list[Leaf], is_gathered: bool) -> 
         better = f"SoA, with ptoc.soa({name})," if is_aos else f"AoS, with {name}.to_aos(),"
         text += f"; {better} would fetch {fetched / other:.2g} times less"
     return text
-
-
-def _bytes_of(type: Aggregate, leaves: list[Leaf]) -> np.ndarray:
-    """Which of a record's bytes these leaves lie in."""
-    used = np.zeros(type.size, bool)
-    for leaf in leaves:
-        np.ndarray((*leaf.shape, leaf.dtype.bytes), bool, used, leaf.offset, (*leaf.strides, 1))[...] = True
-    return used
 
 
 def _fetched(used: np.ndarray, is_gathered: bool) -> float:

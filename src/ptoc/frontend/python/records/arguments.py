@@ -10,13 +10,9 @@ from ptoc.frontend.python.records.arrays import RecordArray, from_leaves
 from ptoc.frontend.python.records.values import made_of
 from ptoc.frontend.python.tile import Tile
 from ptoc.frontend.python.trace import Trace
-from ptoc.ir.arguments import ArraySpec, Source, arrays, declare_pointer, declare_scalar
-from ptoc.ir.builder import Builder
-from ptoc.ir.core import Block, Function, Op, Shape, Value
-from ptoc.ir.ops import ACCESSES, Access, View
-from ptoc.records.layout import Aggregate, Leaf, Storage, leaf_argument, parameter_of
-
-_ANY_EXTENT = 1 << 56
+from ptoc.ir.arguments import ArraySpec, Source, declare_pointer, declare_scalar
+from ptoc.ir.core import Shape, Value
+from ptoc.records.layout import Aggregate, Leaf, Storage, leaf_argument
 
 
 def declare_records(b: Trace, name: str, whole: ArraySpec, storage: Storage) -> RecordArray:
@@ -33,11 +29,12 @@ def declare_records(b: Trace, name: str, whole: ArraySpec, storage: Storage) -> 
     def view_of(leaf: Leaf) -> Value:
         own, sizes = leaf_argument(name, leaf.path), [*extents, *map(b.const, leaf.shape)]
         start = declare_pointer(b, own, specs[own])  # AoS code never reads it, but the oracle judges by leaf
+        b.read_only |= {own} if name in b.read_only else set()
         if storage.form == "AoS":
             return b.view(leaf.dtype, b.add(pointer, leaf.offset), sizes, [*strides, *leaf.strides], name)
         if storage.form == "SoA":
             return b.view(leaf.dtype, start, sizes, [stride(own, axis) for axis in range(len(sizes))], own)
-        steps = [b.const(1)]  # an AoSoA leaf, as if it were dense at address 0; `place_in_blocks` finds the real one
+        steps = [b.const(1)]  # an AoSoA leaf, as if it were dense at address 0; see `blocks.py`
         for size in reversed(sizes[1:]):
             steps.insert(0, b.mul(steps[0], size))
         return b.view(leaf.dtype, b.const(0), sizes, steps, own)
@@ -60,43 +57,3 @@ def declare_value(b: Trace, name: str, type: Any, shape: Shape = ()) -> Any:
     for index, number in enumerate(rest, 1):
         tile = b.select(b.map("eq", b.iota((len(names),), 0), index), number, tile)
     return Tile(b.reshape(b.broadcast(tile, (len(names),)), shape) if shape else tile)
-
-
-def place_in_blocks(function: Function) -> None:
-    """Turns each access to a leaf of an AoSoA array into a gather or scatter in its blocks."""
-    blocked = {name: x.record for name, x in arrays(function).items() if x.record and x.record.form == "AoSoA"}
-    pointers = {
-        op.attrs["source"].argument: op.result for op in function.body.ops if "array" in op.attrs and op.name == "param"
-    }
-
-    def visit(block: Block) -> None:
-        ops, block.ops = block.ops, []
-        for op in ops:
-            for inner in op.blocks:
-                visit(inner)
-            name = str(View.of(op.operands[0]).array) if op.name in ACCESSES else ""
-            if storage := blocked.get(parameter_of(name)):
-                _place(Builder(block), op, storage, pointers[name])
-            block.ops.append(op)
-
-    if blocked:
-        visit(function.body)
-
-
-def _place(b: Builder, op: Op, storage: Storage, pointer: Value) -> None:
-    b.location = op.location
-    access, shape, dtype = Access.of(op.operands), op.attrs["shape"], op.operands[0].dtype
-    view, block = View.of(access.view), storage.type.block(storage.block)
-    number, inside = view.pointer, access.mask
-    for axis, (at, extent, step) in enumerate(zip(access.origin, view.extents, view.strides)):
-        index = at if at.shape else b.add(at, b.iota(shape, axis))
-        inside = b.map("and", inside, b.map("and", b.map("ge", index, 0), b.map("lt", index, extent)))
-        number = b.add(number, b.mul(index, step))
-    field = block.fields[block.names.index(str(view.array).partition(".")[2])]
-    number, each = b.map("max", number, 0), prod(field.shape)
-    index = b.add(number, b.mul(b.map("div", number, each), block.size // dtype.bytes - each))
-    others = len(shape) - 1
-    real = b.view(dtype, pointer, [*shape[:-1], _ANY_EXTENT], [0] * others + [dtype.bytes], view.array)
-    placed = Access(real, [b.const(0)] * others + [index], inside, access.data).operands
-    op.operands[: len(placed)] = placed
-    op.attrs = op.attrs | {"inside": (True,) * len(shape)}

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from itertools import product
 from typing import Any, NoReturn
 
 from ptoc.errors import Error
 from ptoc.frontend.python import array as plain
+from ptoc.frontend.python.records.functions import concatenate
 from ptoc.frontend.python.records.values import conformed, made_of, shape_of, spread, with_axes
 from ptoc.frontend.python.semantics import shapes
 from ptoc.frontend.python.tile import Composite, Tile, as_keys, as_shape, as_tile, describe, integers
 from ptoc.ir.core import Shape
 from ptoc.isa.dtypes import boolean
 from ptoc.records.declaring import NoField
-from ptoc.records.layout import TAG, Aggregate, Field
+from ptoc.records.layout import TAG, Aggregate, Field, parameter_of
+
+_MAX_INTERLEAVED_BYTES = 256
 
 
 class RecordArray(Composite):
@@ -150,7 +154,11 @@ def load(array: Any, origin: Any, shape: Any, fill: Any = 0, mask: Any = None) -
     fills, fields = vars(conformed(fill, array.dtype, f"an element of {array._name}")), {}
     for field, part in array._parts():
         own_origin, own_mask = _widened(entries, len(shape), field), with_axes(mask, len(field.shape))
-        own_fill = 0 if _is_zero(fill) else fills[field.name]
+        own_fill: Any = 0 if _is_zero(fill) else fills[field.name]
+        if elements := _interleaved(field, part):
+            loaded = [load(x, entries, shape, 0 if _is_zero(fill) else own_fill[at], mask) for at, x in elements]
+            fields[field.name] = concatenate([x[..., None] for x in loaded], -1).reshape(shape + field.shape)
+            continue
         fields[field.name] = None if part is None else load(part, own_origin, shape + field.shape, own_fill, own_mask)
     return made_of(array.dtype, fields, array._name)
 
@@ -168,6 +176,10 @@ def store(array: Any, origin: Any, tile: Any, mask: Any = None) -> None:
             own = mask
             if array.dtype.kind == "variant" and field.name != TAG:  # payloads overlap, so only the active one goes
                 own = values[TAG] == index - 1 if mask is None else mask & (values[TAG] == index - 1)
+            if elements := _interleaved(field, part):
+                for at, element in elements:
+                    store(element, entries, values[field.name][at], own)
+                continue
             store(part, _widened(entries, rank, field), values[field.name], with_axes(own, len(field.shape)))
     return None
 
@@ -176,6 +188,17 @@ def refuse_atomic(kind: str, array: Any) -> None:
     if isinstance(array, RecordArray):
         example = f"{array._name}.{next(array.dtype.leaves()).name}"
         raise Error(f"atomic_{kind} works on numbers, not on {array.description}; update a field, such as {example}")
+
+
+def _interleaved(field: Field, part: Any) -> list[tuple[tuple[Any, ...], RecordArray]]:
+    """Each element of a short array of records in an AoS record. Moved one by one, their leaves can merge."""
+    if not isinstance(part, RecordArray) or not field.shape or field.size > _MAX_INTERLEAVED_BYTES:
+        return []
+    leaf = part
+    while isinstance(leaf, RecordArray):
+        leaf = leaf._fields[0]
+    keys = [(..., *at) for at in product(*map(range, field.shape))] if leaf.name == parameter_of(leaf.name) else []
+    return [(key, part._subscript(key)[0]) for key in keys]
 
 
 def _is_zero(x: Any) -> bool:

@@ -14,10 +14,6 @@ from ptoc.frontend.python.trace import current
 from ptoc.isa.dtypes import f32, f64
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
-    return lambda *operands: compute(name, *(operands[::-1] if reflected else operands))
-
-
 def _by_parts(method: str) -> Callable[..., Complex]:
     def linear(self: Complex, /, *arguments: Any, **keywords: Any) -> Complex:
         return leafwise(lambda _, part: getattr(part, method)(*arguments, **keywords), spread(self, shape_of(self)))
@@ -31,16 +27,7 @@ class Complex(Record):
     real: Any
     imag: Any
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __neg__, __abs__, __ne__ = _operator("neg"), _operator("abs"), _operator("ne")
     sum, mean, cumsum = _by_parts("sum"), _by_parts("mean"), _by_parts("cumsum")
-
-    def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None else compute("eq", self, other)
 
     def __pos__(self) -> Complex:
         return self

@@ -23,7 +23,7 @@ from ptoc.frontend.python.semantics import elementwise, shapes
 from ptoc.frontend.python.tile import Tile, as_shape, as_tile, describe, integer, operand
 from ptoc.frontend.python.trace import current
 from ptoc.ir.ops import Effect, effect
-from ptoc.records.declaring import as_aggregate
+from ptoc.records.declaring import Case, as_aggregate
 from ptoc.records.layout import TAG
 
 
@@ -111,7 +111,7 @@ def _or_ones(holds: Tile, payload: Any, own: tuple[int, ...]) -> Any:
 
 
 def _run_arm(name: str, arm: Any, payload: tuple[Any, ...]) -> Any:
-    if not callable(arm):
+    if not callable(arm) or (isinstance(arm, Case) and arm.field.type is None):
         return arm
     ops = current().block.ops
     start, result = len(ops), _call(arm, *payload)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ptoc.errors import Error
 from ptoc.frontend.python.semantics import promotion, shapes
-from ptoc.frontend.python.tile import Composite, Tile, as_keys, as_shape, as_tile, describe, integers, operand
+from ptoc.frontend.python.tile import Composite, Tile, apply, as_keys, as_shape, as_tile, describe, integers, operand
 from ptoc.frontend.python.trace import current
 from ptoc.ir.core import Shape
 from ptoc.isa.dtypes import DType
@@ -21,6 +21,11 @@ from ptoc.records.host import aggregate_of
 from ptoc.records.layout import TAG, Aggregate, Field, record_of, variant_of
 
 KINDS: dict[str, type[Record]] = {}  # the class for each kind of aggregate
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    """Complex numbers compute it, and other aggregates are refused with advice."""
+    return lambda *operands: apply(name, *(operands[::-1] if reflected else operands))
 
 
 class Record(Composite):
@@ -66,10 +71,13 @@ class Record(Composite):
     def __bool__(self) -> bool:
         raise Error(f"{_description(self)} is neither true nor false; test one of its fields")
 
-    def __eq__(self, other: Any) -> Any:
-        if other is None:
-            return NotImplemented
-        raise Error(f"{_description(self)} cannot be compared as a whole; compare its fields, {', '.join(vars(self))}")
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__, __ne__, __neg__, __abs__ = _operator("eq"), _operator("ne"), _operator("neg"), _operator("abs")
 
     def replace(self, /, **changes: Any) -> Self:
         """The same with other values in these fields."""
