@@ -10,6 +10,7 @@ from ptoc.ir.facts import facts, interval, is_counter, multiple
 from ptoc.ir.polynomial import Polynomial
 
 MAX_STEPS = 40  # for one proof
+_INDEPENDENT = ("param", "block_id", "grid_size", "iota", "load", "reshape")
 
 Bound = tuple[int, Polynomial]  # scale * unknown is at least, or at most, the polynomial
 
@@ -29,7 +30,10 @@ def _nonnegative(claim: Polynomial, steps: Iterator[int]) -> bool:
         return True
     if high < 0 or next(steps, None) is None:
         return False
-    atom = claim.atoms[-1]
+    atoms = claim.atoms
+    if all(len(monomial) < 2 for monomial in claim.terms) and all(atom.made_by(*_INDEPENDENT) for atom in atoms):
+        return False  # the interval was exact
+    atom = atoms[-1]
     slope, rest = claim.split(atom)
     least, most = interval(slope)
     if least < 0 < most or atom in slope.atoms:
@@ -56,4 +60,5 @@ def _bounds(atom: Value, lower: bool) -> Iterator[list[Bound]]:
             yield from [sides] if (name == "min") == lower else ([side] for side in sides)
         case "select", [_, a, b]:
             yield [(1, _exact(a)), (1, _exact(b))]
-    yield [(1, Polynomial.of(facts(atom).low if lower else facts(atom).high))]
+    if not atom.made_by("min", "max", "select"):  # whose ranges add nothing to their cases
+        yield [(1, Polynomial.of(facts(atom).low if lower else facts(atom).high))]

@@ -96,8 +96,7 @@ def attention(
         out, q = (x.reshape(*k.shape[:2], q.shape[1] // k.shape[1], x.shape[3]) for x in (out, q))
         causal = False
     if tile is None:
-        masks = bool(causal) or k.shape[2] % 128 != 0
-        tile = choose_tile(steps, q, max(q.shape[3], v.shape[3]), promoted(q, k, v), masks)
+        tile = choose_tile(steps, q, max(q.shape[3], v.shape[3]), promoted(q, k, v))
     tile = checked_tile("attention", tile, "queries, keys")
     blocks = q.shape[0] * q.shape[1] * pt.cdiv(q.shape[2], tile[0])
     has_edge = bool(causal) or k.shape[2] % tile[1] != 0
@@ -105,7 +104,7 @@ def attention(
     steps.launch(attention_kernel.options(warps=warps)[blocks], out, q, k, v, scale, bool(causal), tile, has_edge)
 
 
-def choose_tile(steps: Steps, q: Array, dim: int, dtype: pt.DType, masks: bool) -> tuple[int, int]:
+def choose_tile(steps: Steps, q: Array, dim: int, dtype: pt.DType) -> tuple[int, int]:
     """The most queries that the registers hold, and that still leave a block for each multiprocessor."""
     row_bytes = dim * max(dtype.bytes, 2)
     queries, keys = (128, 64) if row_bytes <= 256 and dtype.bits <= 16 else (64, 32) if row_bytes <= 512 else (16, 16)
@@ -114,8 +113,8 @@ def choose_tile(steps: Steps, q: Array, dim: int, dtype: pt.DType, masks: bool) 
         queries = 64
     while queries > 16 and queries // 2 >= q.shape[2]:
         queries //= 2
-    if queries == 128 and steps.options.hardware.capability >= 90 and (dim <= 64 or not masks):
-        keys = 128  # wgmma leaves the registers for it, unless a mask needs them
+    if queries == 128 and steps.options.hardware.capability >= 90:
+        keys = 128  # wgmma leaves the registers for it
     return queries, keys
 
 

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ptoc.ir import Function, Op, Rewriter, Space, Value
+from ptoc.ir import Block, Function, Op, Rewriter, Space, Value
 from ptoc.ir.lifetimes import Lifetimes
 from ptoc.isa.dtypes import boolean
 from ptoc.targets import registers_for_each
@@ -20,10 +20,7 @@ _FREE = ("const", "iota", "broadcast")
 def spill_tiles(function: Function, threads: int) -> Function:
     has_roles = any(op.name == "roles" for op in function.body.ops)
     budget = registers_for_each(threads, has_roles) - RESERVED_REGISTERS
-    tiles = (value for op in function.body.walk() for value in op.results if value.is_tile)
-    if sum(map(_registers, tiles)) <= budget:
-        return function
-    victims = _choose_victims(function, budget)
+    victims = _choose_victims(function, budget) if _most_in_scope(function.body) > budget else set()
     return _Spiller(function, victims).run() if victims else function
 
 
@@ -31,6 +28,12 @@ def _registers(tile: Value) -> int:
     if not tile.is_tile or tile.made_by(*_FREE) or tile.dtype is boolean:
         return 0
     return len(tile.layout.offsets(tile.shape)) * tile.dtype.bytes // 4
+
+
+def _most_in_scope(block: Block) -> int:
+    """A quick upper bound on the registers that are live together."""
+    own = sum(map(_registers, (*block.args, *(value for op in block.ops for value in op.results))))
+    return own + max((_most_in_scope(inner) for op in block.ops for inner in op.blocks), default=0)
 
 
 def _choose_victims(function: Function, budget: int) -> set[Value]:

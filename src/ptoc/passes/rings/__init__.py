@@ -7,6 +7,8 @@ them from the slots that each step touches.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ptoc.ir import Function, Op
 from ptoc.options import Options
 from ptoc.passes.rings.rewriting import RingRewriter
@@ -15,7 +17,10 @@ from ptoc.passes.rings.stages import StageFinder
 
 def build_rings(function: Function, options: Options, threads: int, room: int) -> Function:
     """`room` is the most shared memory that one loop's ring may take."""
-    return RingRewriter(function, options, threads, room).run()
+    rewriter = RingRewriter(function, options, threads, room)
+    if rewriter.finder.stages or any(fill.alloc for fill in rewriter.finder.fills.values()):
+        return rewriter.run()
+    return replace(function, notes=rewriter.function.notes)
 
 
 def fetched_loops(function: Function, options: Options, threads: int) -> set[Op]:
