@@ -12,6 +12,7 @@ import ptoc
 import ptoc.lang as pt
 from fuzz.data import array
 from fuzz.judge import agree, compile_or_refuse, run_or_refuse
+from fuzz.options import cramped
 from ptoc import Prefetch, StageRing
 """
 

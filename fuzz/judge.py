@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -15,6 +16,7 @@ import ptoc
 from fuzz.case import Case
 from ptoc.emulator import Fault, program
 from ptoc.runtime.tools import assemble
+from ptoc.targets import TARGETS
 from tests.peer_ptx.cases import CASES as PEERS
 
 CPU_SECONDS = 60
@@ -37,7 +39,7 @@ class Serialised(Exception):
 def judge(case: Case) -> Failure | None:
     """Raises TooLarge for a case that proves nothing."""
     try:
-        with _time_limit(CPU_SECONDS):
+        with _time_limit(CPU_SECONDS), patch.dict(TARGETS):
             script = case.script()  # the front end finds a kernel's source among its callers' variables
             exec(script, {"__name__": "fuzzed"})
     except TooLarge:

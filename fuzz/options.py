@@ -5,11 +5,18 @@ from __future__ import annotations
 from random import Random
 
 from ptoc.options import STEPS
+from ptoc.targets import KIB, TARGETS
+
+
+def cramped(target: str, kib: int) -> str:
+    """Leaves a target so little shared memory that small tiles are sliced and moved in pieces as large ones are."""
+    TARGETS[target] = TARGETS[target]._replace(shared_bytes=kib * KIB)
+    return target
 
 
 def random_options(rng: Random, suits_tensor_cores: bool) -> dict[str, str]:
     target = rng.choice(["sm_80", "sm_86", *["sm_90a"] * (10 if suits_tensor_cores else 2)])
-    options = {"target": repr(target)}
+    options = {"target": f"cramped({target!r}, {rng.choice([4, 8, 16])})" if rng.random() < 0.25 else repr(target)}
     if rng.random() < 0.6:
         usual = [4, 4, 4, 8, 8, 8, 12, 16] * 4 if suits_tensor_cores else [1, 2, 4, 8]
         options["warps"] = str(rng.choice([*usual, 1, 2, 3, 6, 12, rng.randint(1, 32)]))

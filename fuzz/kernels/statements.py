@@ -144,7 +144,7 @@ class KernelWriter(TileWriter):
     def hold(self, nesting: int) -> None:
         """Loads tiles that stay live to the end, and so may not fit the registers."""
         shape = self.shape()
-        for _ in range(self.rng.randint(1, 4)):
+        for _ in range(self.rng.randint(1, 9)):
             self.define(self.load(shape, "f32"), shape, "f32")
 
     def store_results(self) -> None:
