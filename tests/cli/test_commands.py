@@ -73,7 +73,7 @@ def test_the_seed_decides_the_inputs(ptoc_command, kernels):
         (["K=64", "N=lots"], "must be a whole number"),
         (["K=64", "N"], "expected NAME=VALUE"),
         (["K=4000000", "N=6400000"], "not enough memory"),
-        (["K=64", f"N={1 << 70}"], "cannot have the shape"),
+        (["K=64", f"N={1 << 70}"], "no memory is that large"),
         (["K=64", "N=64", "--ring", "two"], "--ring takes a depth"),
         (["K=64", "N=64", "--target", "sm_70"], "unknown target"),
         (["K=64", "N=64", "--output", "x=nowhere/x.npy"], "there is no folder nowhere"),
@@ -81,7 +81,11 @@ def test_the_seed_decides_the_inputs(ptoc_command, kernels):
         (["N=64", "--input", "w=good.npy"], "does not fit `w: f16[K, N]`"),
         (["N=64", "--input", "x=absent.npy"], "cannot read absent.npy"),
         (["N=64", "--input", "x=pickled.npy"], "never loaded"),
-        (["N=64", "--input", "x=short.npy"], "cannot read short.npy"),
+        (["N=64", "--input", "x=short.npy"], "short.npy as a .npy file: it is cut short"),
+        (["N=64", "--input", "x=empty.npy"], "empty.npy as a .npy file: it is cut short"),
+        (["N=64", "--input", "x=several.npz"], "it is a zip archive"),
+        (["N=64", "--input", "x=table.csv"], "it is in another format"),
+        (["N=64", "--input", "x=garbled.npy"], "its header is damaged"),
         (["N=64", "--input", "x=large.npy"], "1000000.0, which f16 cannot"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",
@@ -91,6 +95,10 @@ def test_a_mistake_exits_with_2_and_writes_nothing(ptoc_command, kernels, argume
     np.save("large.npy", np.full(8, 1e6))
     np.save("pickled.npy", np.array([{}], object))
     Path("short.npy").write_bytes(Path("good.npy").read_bytes()[:-8])
+    Path("garbled.npy").write_bytes(Path("good.npy").read_bytes().replace(b"(8,)", b"(8, "))
+    Path("empty.npy").touch()
+    np.savez("several.npz", x=np.ones(8))
+    np.savetxt("table.csv", np.ones(8))
     done = ptoc_command("run", kernels / "gemv.pto", *arguments, "--output", "y=y.npy")
     assert done.status == 2 and cause in done.err and not Path("y.npy").exists()
 
@@ -151,9 +159,10 @@ def test_a_fault_exits_with_1(ptoc_command):
         (PYTHON_FILE, "mine.py:racing", "add --signature"),
         ("x = 1\ndef f(:\n", "mine.py:f", "mine.py:2:7"),
         ("x = 1\nimport absent\n", "mine.py:f", "mine.py:2:1: ModuleNotFoundError"),
+        ("import sys\nsys.exit(0)\n", "mine.py:f", "mine.py:2:1: the file exits as it is imported"),
         ("", "absent.py:f", "cannot read absent.py"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_python_file_that_gives_no_kernel(ptoc_command, source, file, cause):
     Path("mine.py").write_text(source)

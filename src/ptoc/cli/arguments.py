@@ -130,7 +130,8 @@ class Arguments:
         shape = tuple(extent.evaluate(self._integers) for extent in declared.extents or ())
         most_bytes = prod(max(extent, 1) for extent in shape) * declared.dtype.bytes
         if min(shape, default=0) < 0 or most_bytes > MOST_PLACEHOLDER_BYTES:
-            raise Error(f"{declared.name} cannot have the shape {shape}", declared.location)
+            reason = "an extent is negative" if min(shape) < 0 else "no memory is that large"
+            raise Error(f"{declared.name} cannot have the shape {shape}: {reason}", declared.location)
         return shape
 
 

@@ -116,8 +116,11 @@ def _run_module(path: Path) -> dict[str, Any]:
     except SyntaxError as error:
         where = Location(error.filename or str(path), error.lineno or 1, error.offset or 1, error.text or "")
         raise Error(error.msg, where) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, SystemExit):  # its status would pass for ours
+            cause = 'the file exits as it is imported; put its script under `if __name__ == "__main__":`'
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         line = frames[-1].lineno or 1 if frames else 1
-        raise Error(f"{type(error).__name__}: {error}", Location(str(path), line, 1, lines[line - 1])) from None
+        raise Error(cause, Location(str(path), line, 1, lines[line - 1])) from None
     return vars(module)

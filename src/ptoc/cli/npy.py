@@ -24,9 +24,8 @@ def read_npy(path: Path, dtype: DType | None) -> Array | AoS:
         stored = np.lib.format.open_memmap(path, "r")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, OverflowError, EOFError, SyntaxError) as error:
-        cause = "it holds pickled Python objects, which are never loaded" if "objects" in str(error) else error
-        raise Error(f"cannot read {path} as a .npy file: {cause}") from None
+    except Exception as error:  # numpy reads the header as Python source, so damage can raise nearly anything
+        raise Error(f"cannot read {path} as a .npy file: {_why_unreadable(str(error))}") from None
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C")
     try:
         if dtype is None and is_aggregate(array.dtype):
@@ -44,6 +43,19 @@ def npy_bytes(array: Array | AoS) -> bytes:
     stream = io.BytesIO()
     np.save(stream, content, allow_pickle=False)
     return stream.getvalue()
+
+
+def _why_unreadable(complaint: str) -> str:
+    """numpy's complaint, in the user's terms."""
+    if "objects" in complaint:
+        return "it holds pickled Python objects, which are never loaded"
+    if "got b'PK" in complaint:
+        return "it is a zip archive, as .npz and .pt files are; write the one array with numpy.save"
+    if "magic string is not correct" in complaint:
+        return "it is in another format; write the array with numpy.save"
+    if "EOF: reading" in complaint or "file size" in complaint:
+        return "it is cut short"
+    return f"its header is damaged ({complaint})"
 
 
 def _converted(array: np.ndarray, dtype: DType) -> np.ndarray:
