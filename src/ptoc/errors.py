@@ -5,6 +5,8 @@ from __future__ import annotations
 from numbers import Integral
 from typing import NamedTuple
 
+_EXCERPT_REACH = 200  # characters on each side of the caret
+
 
 class Location(NamedTuple):
     """A place in a source file. Lines and columns count from 1."""
@@ -18,9 +20,13 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
-        """The line itself, with a caret under the column."""
-        indent = len(self.text[: self.column - 1].expandtabs(4))
-        return f"    {self.text.expandtabs(4).rstrip()}\n    {' ' * indent}^"
+        """The line itself, or the nearby part of a very long one, with a caret under the column."""
+        before, after = self.text[: self.column - 1], self.text[self.column - 1 :]
+        if len(before) > _EXCERPT_REACH:
+            before = "..." + before[-_EXCERPT_REACH:]
+        if len(after) > _EXCERPT_REACH:
+            after = after[:_EXCERPT_REACH] + "..."
+        return f"    {(before + after).expandtabs(4).rstrip()}\n    {' ' * len(before.expandtabs(4))}^"
 
 
 class Error(Exception):

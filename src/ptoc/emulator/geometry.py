@@ -66,7 +66,7 @@ def plan(kernel: Kernel, grid: Any, block: Any, cluster: Any, shared_bytes: Any)
     end = kernel.dynamic_shared_start + int(shared_bytes) if shared_bytes else kernel.ends["shared"]
     most = _SHARED_KIB.get(kernel.module.target.partition("_")[2], 227) << 10
     if end - SHARED_START > most:
-        raise error(f"a block needs {end - SHARED_START} bytes of shared memory; {kernel.module.target} has {most}")
+        raise error(f"a block needs {end - SHARED_START} bytes of shared memory, and can have at most {most}")
     resident_threads = max(prod(block) * prod(directives.get("minnctapersm", [1])), 1)
     registers = min(65536 // resident_threads, 256, *directives.get("maxnreg", [])) & -8
     return Geometry(grid, block, cluster, int(shared_bytes), end, registers)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ptoc import storage
 from ptoc.compiled import Binary
+from ptoc.errors import Error
 from ptoc.frontend.program import Fingerprint, Program, Specialization
 from ptoc.ir.arguments import Source
 from ptoc.options import Options
@@ -72,7 +73,10 @@ def compile_variant(program: Program, specialization: Specialization, options: O
 
     function = program.lower(specialization, options)
     effects = effects_of(program, function)
-    binary = compile_function(function, options, keep_ir=ir)
+    try:
+        binary = compile_function(function, options, keep_ir=ir)
+    except Error as error:  # a limit on the whole kernel has no line of its own
+        raise Error(error.cause, error.location or program.location, error.fault) from None
     return Variant(options.ring, tuple(specialization.asked.items()), binary, effects)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, overload
@@ -88,6 +89,8 @@ def load(
     path: str | os.PathLike[str], *, entry: str | None = None, signature: str | None = None, grid: Any = None
 ) -> Kernel:
     """The kernel in a file of PTO assembly. `entry`, `signature` and `grid` stand in for missing pragmas."""
+    if isinstance(path, str | os.PathLike) and re.search(r"\.py(:\w+)?$", str(path), re.IGNORECASE):
+        raise Error(f"ptoc.load reads PTO assembly, and {path} is Python; import the kernel from it instead")
     return parse(read_source(path), entry=entry, signature=signature, grid=grid, file=os.fspath(path))
 
 
