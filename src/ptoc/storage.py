@@ -11,9 +11,11 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    scratch = path.with_name(f".ptoc-{os.urandom(8).hex()}.tmp")  # the file's own name may be as long as any can be
     try:
         scratch.write_bytes(content)
+        with suppress(OSError):
+            scratch.chmod(path.stat().st_mode & 0o777)  # a file that is replaced keeps its permissions
         scratch.replace(path)
     finally:
         with suppress(OSError):
@@ -21,9 +23,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def cache_directory() -> Path:
-    if chosen := os.environ.get("PTOC_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ptoc"
+    """Raises OSError for a user with no home, as in many containers."""
+    chosen = os.environ.get("PTOC_CACHE_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ptoc")
+    try:
+        return Path(chosen).expanduser()
+    except RuntimeError as error:
+        raise OSError(str(error)) from None
 
 
 def _entry_path(section: str, key: str) -> Path:
@@ -42,7 +47,7 @@ def read_cached(section: str, key: str) -> bytes | None:
 
 def write_cached(section: str, key: str, content: bytes) -> None:
     """A cache only saves time, so a full or read-only disk is not an error."""
-    path = _entry_path(section, key)
     with suppress(OSError):
+        path = _entry_path(section, key)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, hashlib.sha256(content).digest() + content)

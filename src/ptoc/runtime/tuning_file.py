@@ -36,8 +36,8 @@ def write_choice(card: str, key: str, choice: Choice, summary: str) -> None:
         "candidate": choice.candidate,
         "reason": choice.reason,
     }
-    path = _path(card, key)
     with suppress(OSError):
+        path = _path(card, key)
         path.parent.mkdir(parents=True, exist_ok=True)
         storage.write_atomically(path, json.dumps(content, indent=2).encode())
 
