@@ -27,6 +27,11 @@ def misspelt_function(out, n):
     pt.zeroes(4)  # here
 
 
+@mistake("has no `dot`; a matrix product is written a @ b")
+def function_of_another_language(out, n):
+    pt.dot(pt.zeros((4, 4)), pt.zeros((4, 4)))  # here
+
+
 @mistake(r"shapes \(4, 3\) and \(4,\) do not broadcast")
 def shapes_that_differ(out, n):
     pt.store(

@@ -90,6 +90,10 @@ def _extreme(name: str) -> Callable[..., Tile]:
     return extreme
 
 
+def _binary(name: str) -> Callable[[Any, Any], Tile]:
+    return lambda x, y: apply(name, x, y)
+
+
 def _len(x: Any) -> Any:
     if isinstance(x, RunTimeRange):
         return apply("max", x.trips, 0)
@@ -116,6 +120,16 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     math.floor: lambda x: apply("floor", x).astype(i64),
     math.ceil: lambda x: apply("ceil", x).astype(i64),
     host_cdiv: cdiv,
+    np.add: _binary("add"),
+    np.subtract: _binary("sub"),
+    np.multiply: _binary("mul"),
+    np.floor_divide: _binary("floordiv"),
+    np.mod: _binary("mod"),
+    np.negative: lambda x: -x,
+    np.square: lambda x: x * x,
+    np.logical_and: lambda x, y: _truths("and")((x, y)),
+    np.logical_or: lambda x, y: _truths("or")((x, y)),
+    np.logical_not: lambda x: ~as_tile(x).astype(boolean),
 }
 _NUMPY_ALIASES = {"absolute": "abs", "fabs": "abs", "fmax": "maximum", "fmin": "minimum", "pow": "power"}
 _NUMPY_ALIASES["conjugate"] = "conj"

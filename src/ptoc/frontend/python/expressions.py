@@ -50,6 +50,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
 }
+_OTHER_SPELLINGS = {"dot": "; a matrix product is written a @ b"}
 
 
 class Expressions:
@@ -145,7 +146,7 @@ class Expressions:
         except NoField:
             raise
         except AttributeError:
-            hint = suggestion(node.attr, dir(owner))
+            hint = _OTHER_SPELLINGS.get(node.attr) or suggestion(node.attr, dir(owner))
             if isinstance(owner, Array) and hasattr(Tile, node.attr):
                 hint = owner.advice
             what = owner.__name__ if isinstance(owner, ModuleType) else describe(owner)
