@@ -19,7 +19,7 @@ from ptoc.passes.expand import expand
 from ptoc.passes.layouts import assign_layouts
 from ptoc.passes.lift import lift
 from ptoc.passes.plan import check_length, choose_warps, plan
-from ptoc.passes.records import merge_leaves
+from ptoc.passes.records import lower_records
 from ptoc.passes.rings import build_rings, fetched_loops
 from ptoc.passes.simplify import simplify
 from ptoc.passes.slicing import slice_loops
@@ -46,8 +46,8 @@ def _without_collection() -> Iterator[None]:
 @_without_collection()
 def compile_function(function: Function, options: Options, keep_ir: bool = False) -> Binary:
     function = _checked(simplify(_checked(function), options.strict))
-    function = _checked(merge_leaves(function))
-    function = _checked(lift(function, options))
+    function, options = lower_records(function, options)
+    function = _checked(lift(_checked(function), options))
     function = _checked(slice_loops(function, options))
     function = _checked(simplify(expand(function, options), options.strict))
     function, threads, slots = _lower_to_fit(function, options)

@@ -51,6 +51,7 @@ MISTAKES = [
     (lambda p, s, *_: pt.where(True, tile(p), tile(s)), [POINT, SHAPE, "make them alike"]),
     (lambda p, s, *_: pt.atomic_add(p, 0, 1), ["points", POINT, "points.x"]),
     (lambda p, s, packed, _: pt.atomic_add(packed.f1, 0, 1), ["packed", "{f0: u8, f1: f32}", "f1", "align=True"]),
+    (lambda p, *_: pt.reduce(lambda a, b: None, tile(p)), ["must give what it takes"]),
     (lambda p, s, _, n: tile(n) * 1j < 1, ["complex", ".real"]),
 ]
 

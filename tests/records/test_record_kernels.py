@@ -172,7 +172,7 @@ def test_complex_arithmetic(rng, lay_out, dtype):
     @ptoc.kernel
     def formulas(out, z, w, x):
         z, w, x = (pt.load(each, (0, 0), (8, 8)) for each in (z, w, x))
-        pt.store(out, (0, 0), pt.where(z == w, 0, complex_formulas(z, w, x)))
+        pt.store(out, (0, 0), pt.where(z == w, x.astype(pt.c64), complex_formulas(z, w, x)))
 
     z, w = (normal(rng, np.complex64, 8, 8).astype(dtype) for _ in range(2))
     out, x = lay_out(np.zeros((8, 8), dtype)), normal(rng, np.float32, 8, 8)
@@ -206,7 +206,23 @@ def test_nbody(rng, kernels):
     results = {name: lay_out(np.zeros_like(bodies)) for name, lay_out in LAYOUTS.items()}
     for name, lay_out in LAYOUTS.items():
         example["nbody"].check(results[name], lay_out(bodies), reference=reference)
-        example["nbody"].options(strict=True)(results[name], lay_out(bodies))
+        assert_same_bits(results[name], results["AoS"])
+
+
+@pytest.mark.parametrize("shape", [(1, 256), (5, 96), (8, 50)])
+def test_float_sums_have_the_same_bits_in_every_layout(rng, shape):
+    @ptoc.kernel
+    def moments(out, points, SHAPE: pt.const):
+        total = pt.zeros(SHAPE[0])
+        for start in range(0, points.shape[1], SHAPE[1]):
+            p = pt.load(points, (0, start), SHAPE)
+            total += (p.x * p.y).sum(1) + p.q.cumsum(1).sum((1, 2))
+        pt.store(out, 0, total + pt.load(points.x[0], 0, 128).sum())
+
+    points = normal(rng, ptoc.record(x=pt.f32, y=pt.f32, q=(pt.f32, 3)), shape[0], 700)
+    results = {name: np.zeros(shape[0], np.float32) for name in LAYOUTS}
+    for name, lay_out in LAYOUTS.items():
+        moments.check(results[name], lay_out(points), shape)
         assert_same_bits(results[name], results["AoS"])
 
 

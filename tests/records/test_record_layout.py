@@ -72,5 +72,6 @@ def test_soa_wraps_arrays_and_aos_wraps_bytes():
 def test_variants_are_made_on_the_host():
     Shape = ptoc.variant(Empty=None, Circle=f32, Box=ptoc.record(w=f32, h=f64), Line=(f32, 2))
     shapes = Shape.array([Shape.Box(2, h=3), Shape.Empty, Shape.Circle(1.5), Shape.Line([4, 5])])
+    assert np.zeros(1, Shape).dtype == shapes.dtype
     assert shapes["tag"].tolist() == [2, 0, 1, 3]
     assert (shapes["Box"][0].item(), shapes["Circle"][2], shapes["Line"][3].tolist()) == ((2, 3), 1.5, [4, 5])

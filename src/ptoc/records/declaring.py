@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def variant(**cases: Any) -> Variant:
     )
 
 
-class Variant(NamedTuple):
+@dataclass(frozen=True, slots=True, repr=False)
+class Variant:
     """A variant type. Its cases are its attributes."""
 
     aggregate: Aggregate
@@ -44,6 +45,8 @@ class Variant(NamedTuple):
         return f"<ptoc.variant {self.aggregate}>"
 
     def __getattr__(self, name: str) -> Case:
+        if name == "aggregate":  # while it is being unpickled
+            raise AttributeError(name)
         if name not in self.aggregate.names[1:]:
             raise NoField(f"the variant {self.aggregate} has no case named {name}; use one of those")
         return Case(self.aggregate, self.aggregate.names.index(name) - 1)

@@ -14,6 +14,7 @@ from ptoc.errors import Error
 from ptoc.frontend.signature import parse_type
 from ptoc.isa import dtypes
 from ptoc.isa.dtypes import DType
+from ptoc.records.declaring import as_aggregate
 from ptoc.records.host import is_aggregate
 from ptoc.runtime import cuda
 from ptoc.runtime.arrays import Array, storage_type
@@ -79,6 +80,8 @@ def view(array: Any, dtype: Any, axis: int = -1) -> Array:
     A 4-bit type is packed along `axis`, low nibble first, so bytes of shape [N, K / 2] become [N, K]. The result is an
     argument for any kernel or operation, and has `.shape`, `.T`, `.reshape` and slices.
     """
+    if as_aggregate(dtype):
+        raise Error("ptoc.view gives numbers; to read bytes as records, use ptoc.aos(array, dtype)")
     source, dtype = describe(array), element_type(dtype)
     if source.dtype.bits == dtype.bits:
         return replace(source, dtype=dtype)

@@ -39,6 +39,9 @@ class Records(ABC):
     def __len__(self) -> int:
         return self.shape[0] if self.shape else 1
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_aos(), dtype)
+
     @property
     def dtype(self) -> np.dtype:
         return self.type.dtype

@@ -17,6 +17,7 @@ from ptoc.ir.core import Shape, Value
 from ptoc.isa import dtypes
 from ptoc.isa.dtypes import DType, boolean, f32, i64
 from ptoc.isa.rounding import MODES
+from ptoc.records.declaring import as_aggregate
 
 Axes = int | tuple[int, ...] | None
 _MAX_TABLE = 1024  # elements of a constant tile, each of which costs an instruction
@@ -121,6 +122,10 @@ class Tile:
 
     def astype(self, dtype: Any, saturate: bool = False, rounding: str | None = None) -> Tile:
         """Converts each element. `saturate` clamps what the type cannot hold."""
+        if as_aggregate(dtype):
+            from ptoc.frontend.python.records.functions import full
+
+            return full(self.shape, self, dtype)
         if rounding is not None and rounding not in MODES:
             raise Error(f"rounding is one of {', '.join(MODES)}, not {rounding!r}")
         return Tile(current().convert(self.value, as_dtype(dtype), rounding, bool(saturate)))

@@ -12,16 +12,18 @@ from ptoc.ir.ops import Access, View
 from ptoc.isa.dtypes import DType, boolean, unsigned
 from ptoc.passes.records.runs import Member, Run, find_runs
 from ptoc.passes.simplify import FoldingRewriter
-from ptoc.records.layout import Aggregate, parameter_of
+from ptoc.records.layout import Storage, parameter_of
 
 SECTOR_BYTES = 32
 FAR = 1 << 40  # an index that lies outside every array, and does not overflow when it is counted in words
 
 
 class Merger(FoldingRewriter):
-    def __init__(self, function: Function, types: Mapping[str, Aggregate]) -> None:
+    def __init__(self, function: Function, stored: Mapping[str, Storage], pins_leaves: bool) -> None:
+        """With `pins_leaves`, every loaded leaf lies among the threads in a way that follows from its shape alone."""
         super().__init__(function)
-        self.types = types
+        self.stored, self.pins_leaves = stored, pins_leaves
+        self.types = {name: each.type for name, each in stored.items() if each.form == "AoS"}
         self.runs: dict[Op, tuple[Run, Member]] = {}
         self.loaded: dict[Op, Value] = {}  # each run's words, by its first load
 
@@ -30,9 +32,19 @@ class Merger(FoldingRewriter):
         return super().inline(block, args)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        results = self.merged(op, operands)
+        if not (self.pins_leaves and op.results and op.result.is_tile and self.is_leaf(op)):
+            return results
+        rows = self.b.reshape(results[0], (*op.result.shape, 1))
+        return [self.b.reshape(self.b.op("whole_rows", [rows], rows.type), op.result.shape)]
+
+    def is_leaf(self, op: Op) -> bool:
+        return op.name == "load" and parameter_of(str(View.of(op.operands[0]).array)) in self.stored
+
+    def merged(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.name == "atomic":
             self.refuse_misaligned(op)
-        if op.name == "load" and (name := str(View.of(op.operands[0]).array)) != parameter_of(name):
+        if self.is_leaf(op) and op not in self.runs:
             return self.b.emit(op.name, operands, [op.result.type], op.attrs | {"fills_warps": True})
         if op not in self.runs:
             return self.copy(op, operands)

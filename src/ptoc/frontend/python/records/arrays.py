@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from itertools import product
+from math import prod
 from typing import Any, NoReturn
 
 from ptoc.errors import Error
@@ -16,9 +17,9 @@ from ptoc.frontend.python.tile import Composite, Tile, as_keys, as_shape, as_til
 from ptoc.ir.core import Shape
 from ptoc.isa.dtypes import boolean
 from ptoc.records.declaring import NoField
-from ptoc.records.layout import TAG, Aggregate, Field, parameter_of
+from ptoc.records.layout import TAG, Aggregate, Field
 
-_MAX_INTERLEAVED_BYTES = 256
+_MAX_INTERLEAVED = 32  # numbers in a field
 
 
 class RecordArray(Composite):
@@ -191,13 +192,11 @@ def refuse_atomic(kind: str, array: Any) -> None:
 
 
 def _interleaved(field: Field, part: Any) -> list[tuple[tuple[Any, ...], RecordArray]]:
-    """Each element of a short array of records in an AoS record. Moved one by one, their leaves can merge."""
-    if not isinstance(part, RecordArray) or not field.shape or field.size > _MAX_INTERLEAVED_BYTES:
+    """Each element of a field that is a short array of records. Moved one by one, their leaves can merge under AoS."""
+    if not isinstance(part, RecordArray) or not field.shape:
         return []
-    leaf = part
-    while isinstance(leaf, RecordArray):
-        leaf = leaf._fields[0]
-    keys = [(..., *at) for at in product(*map(range, field.shape))] if leaf.name == parameter_of(leaf.name) else []
+    numbers = prod(field.shape) * sum(prod(leaf.shape) for leaf in part.dtype.leaves())
+    keys = [(..., *at) for at in product(*map(range, field.shape))] if numbers <= _MAX_INTERLEAVED else []
     return [(key, part._subscript(key)[0]) for key in keys]
 
 

@@ -142,7 +142,7 @@ def reduce(combine: Any, x: Any, axis: int = -1, keepdims: bool = False, commute
     axis = shapes.checked_axis(integer(axis, "an axis"), len(shape))
 
     def fitted(value: Any, size: int) -> Any:
-        if isinstance(value, tuple) != isinstance(x, tuple) or (isinstance(x, tuple) and len(value) != len(x)):
+        if value is None or _count(value) != _count(x):
             raise Error(f"the function of pt.reduce must give what it takes, not {describe(value)}")
         wanted = (*shape[:axis], size, *shape[axis + 1 :])
         if not isinstance(x, tuple):
@@ -163,6 +163,10 @@ def reduce(combine: Any, x: Any, axis: int = -1, keepdims: bool = False, commute
     for right in reversed(odd_ones):
         left = fitted(_call(combine, left, right), 1)
     return left if keepdims else picked(left, 0)
+
+
+def _count(x: Any) -> int | None:
+    return len(x) if isinstance(x, tuple) else None
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
