@@ -15,6 +15,8 @@ LAYOUTS = ("dense", "pitched", "transposed", "odd pitch", "misaligned", "reverse
 
 
 def array(dtype: str, shape: tuple[int, ...], layout: str = "dense", low: int = -2, high: int = 2) -> Any:
+    if dtype == "i4":  # `shape` counts its bytes
+        return ptoc.view(_laid_out("u8", shape, layout, 0, 255), pt.i4)
     numbers = _laid_out(dtype, shape, layout, low, high)
     return ptoc.view(numbers, pt.tf32) if dtype == "tf32" else numbers
 

@@ -200,7 +200,7 @@ class KernelWriter(TileWriter):
         self.add(f"{array}[{place}] {self.rng.choice(['=', '+='])} {self.index().name}")
 
     def atomic(self, nesting: int) -> None:
-        shape, dtype = self.shape(), self.rng.choice(["i32", "i32", "i64", "f32", "f16"])
+        shape, dtype = self.shape(), self.rng.choice(["i32", "i32", "i64", "f32", "f16", "bf16", "i16"])
         kind = self.rng.choice(["add", "add", *["min", "max", "xor"] * (dtype[0] == "i")])
         value = f"pt.clip({self.tile(shape, dtype, self.depth())}, -2, 2)"
         if self.chance(0.5):

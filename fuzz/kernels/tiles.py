@@ -18,7 +18,7 @@ class TileWriter(State):
         depth = 0 if self.is_long else depth
         known = [tile for tile in self.tiles if tile.shape == shape]
         if dtype == "boolean" and depth <= 0:
-            return self.define(self.compared(shape, dtype, 0), shape, dtype)
+            return self.define(self.pick({self.compared: 2, self.load: 1})(shape, dtype, 0), shape, dtype)
         if known and self.chance(0.3 if depth > 0 else 0.5):
             return _cast(self.rng.choice(known[-4:]), dtype)
         makers: dict[Maker, float] = {self.load: 6, self.reload: 2 * bool(self.scratch)}
@@ -38,7 +38,7 @@ class TileWriter(State):
                 self.product: 7 if self.is_tidy else 3,
             }
         else:
-            makers[self.counted] = 0.7
+            makers |= {self.counted: 0.7, self.nibbles: 0.05 if self.is_tidy else 0.4}
         while (expression := self.pick(makers)(shape, dtype, depth - 1)) is None:
             pass
         return self.define(expression, shape, dtype)
@@ -70,6 +70,9 @@ class TileWriter(State):
             array = self.inputs[shape, dtype] = self.array("x", dtype, tuple(extents))
         fill = ", fill=1" * self.chance(0.12, 0.01)
         return f"pt.load({array}, {spelt(origin)}, {shape}{fill}{self.mask_argument(shape)})"
+
+    def nibbles(self, shape: Shape, dtype: str, depth: int) -> str:
+        return f"pt.abs({self.load(shape, 'i4')}.astype(pt.i32)).astype(pt.{dtype})"
 
     def reload(self, shape: Shape, dtype: str, depth: int) -> str | None:
         """From an array that the kernel writes."""
@@ -153,7 +156,9 @@ class TileWriter(State):
         return f"{self.tile(larger, dtype, depth)}.{kind}({axis}{', keepdims=True' * keeps}).astype(pt.{dtype})"
 
     def scanned(self, shape: Shape, dtype: str, depth: int) -> str:
-        return f"{self.tile(shape, dtype, depth)}.cumsum({self.rng.randrange(len(shape))}).astype(pt.{dtype})"
+        axis = self.rng.randrange(len(shape))
+        function = self.rng.choice(["cumsum", *["sort", "argsort"] * (shape[axis] <= 16)])
+        return f"pt.{function}({self.tile(shape, dtype, depth)}, {axis}).astype(pt.{dtype})"
 
     def product(self, shape: Shape, dtype: str, depth: int) -> str | None:
         size = self.rng.choice(self.sizes[1:])
