@@ -1,11 +1,13 @@
 """TMA rings and warp roles in loops that are more than a plain matmul's."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from backend_kernels import whole_numbers
 
 import ptoc
 import ptoc.lang as pt
+from ptoc.runtime.tools import assemble
 
 
 def add_product(total, a, b, row, steps):
@@ -90,3 +92,20 @@ def test_a_spill_after_a_product_does_not_release_its_slot_twice(rng):
     kernel.check(*arguments)
     np.testing.assert_array_equal(arguments[0], a.astype(np.float32) @ b)
     assert "st.local" in kernel.compile(*arguments).ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_work_on_halves_between_two_products_does_not_serialise_them(rng, ptxas, dtype):
+    @ptoc.kernel(target="sm_90a", warps=4)
+    def two_layers(c, x, w, steps):
+        total = pt.zeros((64, 64), pt.f32)
+        for k in range(steps):
+            hidden = (pt.load(x, (0, 0), (64, 16)) @ pt.load(w, (0, k * 16), (16, 16))).astype(x.dtype)
+            total += pt.where(pt.arange(16) < 5, pt.maximum(hidden, 0), 0) @ pt.load(w, (k * 16, 0), (16, 64))
+        pt.store(c, (0, 0), total)
+
+    c, x, w = np.zeros((64, 64), np.float32), whole_numbers(rng, (64, 16), dtype), whole_numbers(rng, (64, 64), dtype)
+    two_layers.check(c, x, w, 4)
+    hidden = np.maximum(x.astype(float) @ w[:16].astype(float), 0) * (np.arange(64) % 16 < 5)
+    np.testing.assert_array_equal(c, hidden @ w.astype(float))
+    assert not assemble(two_layers.compile(c, x, w, 4).ptx, "sm_90a").warnings

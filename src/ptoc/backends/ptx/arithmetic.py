@@ -8,7 +8,7 @@ import numpy as np
 
 from ptoc.backends.ptx.code import Code, Register, register_class
 from ptoc.backends.ptx.indices import narrow, widen
-from ptoc.backends.ptx.registers import Tile, pack, unpack
+from ptoc.backends.ptx.registers import Tile, pack, unpack, with_paired_conversions
 from ptoc.errors import InternalError
 from ptoc.ir import Op
 from ptoc.ir.facts import facts, fits
@@ -48,6 +48,7 @@ def elementwise(code: Code, op: Op, columns: Sequence[Tile]) -> Tile:
         return columns[0]
     if op.name in ("add", "sub", "mul", "fma") and op.result.dtype in (f16, bf16):
         return _in_pairs(code, op.name, op.result.dtype, columns)
+    columns = [with_paired_conversions(code, c) if x.dtype.bits == 16 else c for x, c in zip(op.operands, columns)]
     return list(map(_element_function(code, op), *columns))
 
 

@@ -58,10 +58,23 @@ def pack(code: Code, parts: Sequence[Register], bits: int) -> Register:
         return code.pure("or.b16", "b16", low, code.pure("shl.b16", "b16", parts[1], 8))
     if word := _split_from(code, tuple(parts)):
         return word
-    low_maker, high_maker = code.makers.get(parts[0]), code.makers.get(parts[1])
+    return _converted_together(code, *parts) or code.pure(f"mov.b{2 * bits}", f"b{2 * bits}", tuple(parts))
+
+
+def _converted_together(code: Code, low: Register, high: Register) -> Register | None:
+    low_maker, high_maker = code.makers.get(low), code.makers.get(high)
     if low_maker and high_maker and low_maker.opcode == high_maker.opcode and low_maker.opcode in _PAIRED_CONVERSIONS:
         return code.pure(_PAIRED_CONVERSIONS[low_maker.opcode], "b32", *high_maker.operands, *low_maker.operands)
-    return code.pure(f"mov.b{2 * bits}", f"b{2 * bits}", tuple(parts))
+    return None
+
+
+def with_paired_conversions(code: Code, halves: Tile) -> Tile:
+    """The same 16-bit elements. If ptxas is left to pair conversions of wgmma's sums, it serialises the products."""
+    paired = list(halves)
+    for at in range(0, len(halves) - 1, 2):
+        if word := _converted_together(code, halves[at], halves[at + 1]):
+            paired[at : at + 2] = unpack(code, word, 32, 16)
+    return paired
 
 
 def unpack(code: Code, word: Register, word_bits: int, bits: int) -> Sequence[Register]:
