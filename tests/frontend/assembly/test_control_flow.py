@@ -240,3 +240,23 @@ def test_the_matmul_loop_is_two_loads_and_a_product(kernels):
     [loop] = [op for op in function.body.walk() if op.name == "loop"]
     on_tiles = [op.name for op in loop.walk() if op.results and len(op.result.shape) > 1 and op.name != "reshape"]
     assert on_tiles == ["raw_load", "raw_load", "dot"]
+
+
+@pytest.mark.parametrize("run", [in_oracle, as_ir, in_emulator])
+def test_a_mask_of_pes_that_never_enter_a_divergent_loop(run):
+    """PE0 skips the branch, so it has no tile for the bundle that names it."""
+    program = kernel(
+        "y: inout i32[4, 32]",
+        per_pe(a0=128),
+        scalars("ssrget 0x26, ->s0", "c.movi 0, ->s1", "setc.lti s0, 2", start="COND, end"),
+        bundle("TLOAD", "S32", [32], "->T<128B>", "a0"),
+        "again:",
+        bundle("TNEG", "S32", [32], "T#1 ->T<128B>", mask="1000"),
+        bundle("TADD", "S32", [32], "T#1 T#1 ->T<128B>"),
+        scalars("addi s1, 1, ->s1", "setc.lt s1, s0", start="COND, again"),
+        bundle("TNEG", "S32", [32], "T#1 ->T<128B>", mask="0100"),
+        bundle("TSTORE", "S32", [], "T#1", "a0"),
+        "end:",
+    )
+    run(program, y := np.ones((4, 32), np.int32))
+    assert y.tolist() == [[value] * 32 for value in (1, 1, 4, 8)]

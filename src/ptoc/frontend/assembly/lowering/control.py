@@ -129,7 +129,11 @@ class Control:
                 paths[target] = Path(when, path.pes, join_states(path.state, other.state, join))
             else:
                 when = condition if path.when is numbers.always else join(path.when, numbers.never, PES)
-                self.merge(paths, {target: Path(when, join(path.pes, None, PES), join_states(path.state, {}, join))})
+                pes = self.some_of(path.pes, join(path.pes, None, PES))
+                self.merge(paths, {target: Path(when, pes, join_states(path.state, {}, join))})
+
+    def some_of(self, pes: Value, subset: Value) -> Value:
+        return self.numbers.confined(subset, self.numbers.possible(pes))
 
     def loop(self, body: Region, pes: Value, state: State) -> Paths:
         machine, shared, errors = self.machine, self.machine.shared, len(self.errors)
@@ -138,7 +142,7 @@ class Control:
             del self.errors[errors:]
             carrier = Carrier(self.tiles, guess)
             top = join_states(state, guess.state, carrier.enter), join_states(shared, guess.shared, carrier.enter)
-            running = carrier.argument(pes, Type(boolean, (PES,))) if guess.diverges else pes
+            running = self.some_of(pes, carrier.argument(pes, Type(boolean, (PES,)))) if guess.diverges else pes
             machine.shared = dict(top[1])
             with self.b.inside(carrier.block):
                 paths = self.walk(body, running, top[0])
@@ -171,9 +175,8 @@ class Control:
             with self.b.inside(carrier.block):
                 going = numbers.both(path.when, path.pes)
                 carrier.next[gone] = numbers.either(gone, going)
-            exits[target] = Path(
-                numbers.always, carrier.results[gone], join_states(path.state, {}, carrier.leaving(going))
-            )
+            left = self.some_of(path.pes, carrier.results[gone])
+            exits[target] = Path(numbers.always, left, join_states(path.state, {}, carrier.leaving(going)))
         carrier.finish(again)
         return exits
 

@@ -34,6 +34,7 @@ class Numbers:
         self._lanes: dict[Value, tuple[int, ...]] = {self.pe: tuple(range(PES))}
         self._lanes |= {self.always: (1,) * PES, self.never: (0,) * PES}
         self._opposites: dict[Value, Value] = {}
+        self._possible: dict[Value, set[int]] = {}
 
     def lanes(self, number: Number) -> tuple[int, ...] | None:
         """Each PE's own value, where all four are known."""
@@ -143,7 +144,8 @@ class Numbers:
             return second if first is self.always else first
         if self.never in (first, second):
             return self.never
-        return self._noted(self.b.map("and", first, second), "and", first, second)
+        condition = self._noted(self.b.map("and", first, second), "and", first, second)
+        return self.confined(condition, self.possible(first) & self.possible(second))
 
     def either(self, first: Value, second: Value) -> Value:
         if self.never in (first, second) or first is second:
@@ -154,7 +156,18 @@ class Numbers:
             or self._opposites.get(second) is first
         ):
             return self.always
-        return self._noted(self.b.map("or", first, second), "or", first, second)
+        condition = self._noted(self.b.map("or", first, second), "or", first, second)
+        return self.confined(condition, self.possible(first) | self.possible(second))
+
+    def possible(self, condition: Value) -> set[int]:
+        """The PEs for which it may hold."""
+        lanes = self.lanes(condition)
+        return {pe for pe in range(PES) if lanes[pe]} if lanes else self._possible.get(condition, set(range(PES)))
+
+    def confined(self, condition: Value, pes: set[int]) -> Value:
+        """Notes that it holds for no other PEs. Those push nothing under it, so their hands must not be read either."""
+        self._possible[condition] = pes
+        return condition if pes else self.never
 
     def anywhere(self, condition: Value) -> Value:
         """Whether it holds for any PE."""

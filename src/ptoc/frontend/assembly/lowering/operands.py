@@ -83,7 +83,7 @@ class Step:
     def __post_init__(self) -> None:
         self.b, self.numbers, self.bundle = self.tiles.b, self.tiles.numbers, self.o.bundle
         self.operation = self.bundle.operation
-        self.pes = [pe for pe in self.bundle.pes if (self.numbers.lanes(self.active) or (1,) * PES)[pe]]
+        self.pes = [pe for pe in self.bundle.pes if pe in self.numbers.possible(self.active)]
 
     def size(self, *roles: str) -> Size:
         """Of the first result, which is no larger than these sources."""
