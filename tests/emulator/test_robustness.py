@@ -167,3 +167,23 @@ print(out)"""
         assert entries
         for entry in entries[::2]:
             entry.write_bytes(entry.read_bytes()[:200])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux places mappings")
+def test_handlers_link_while_a_large_array_splits_the_free_addresses():
+    script = """
+import ctypes, mmap, numpy as np
+from emulator.harness import run, words
+address = lambda memory: ctypes.addressof(ctypes.c_char.from_buffer(memory))
+run("ret;", words())
+large, pages = mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE), []
+for holes, name in enumerate(["ex2.approx", "tanh.approx", "sin.approx", "lg2.approx", "sqrt.rn", "abs"], 1):
+    while address(page := mmap.mmap(-1, 4096)) > address(large) and len(pages) < 20_000:
+        pages.append(page)
+    del pages[-holes:]  # the only free pages on the far side of the array
+    run(f"{name}.f32 %r0, 0f00000000; st.global.b32 [%g0], %r0;", out := words())
+    assert out[:1].view(np.float32) == {"ex2.approx": 1, "lg2.approx": -np.inf}.get(name, 0)
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -80,7 +81,9 @@ class _Linker:
         cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
         target = binding.Target.from_default_triple()
         self.machine = target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
-        self.engine = binding.create_lljit_compiler()
+        # JITLink keeps a routine's code and constants together. The older linker maps them one by one, and aborts
+        # if an array of 2 GiB lies between them; but on Windows it is the only complete one.
+        self.engine = binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")
         self.libraries: list[Any] = []  # dropping one unloads its code
         self.addresses: dict[str, int] = {}
         # The emulator's source decides every routine's code, so a cached one needs no IR to be built.
