@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -175,7 +176,7 @@ def parse_expressions(text: str, location: Location) -> tuple[Expression, ...]:
             raise too_deep
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(" ".join(text.strip().split("\n")), mode="eval").body
+            tree = ast.parse(re.sub(r"\s", " ", text.strip()), mode="eval").body
     except SyntaxError as error:
         column = error.offset - 1 if error.offset else len(text.strip())
         raise Error("expected an integer expression, such as cdiv(N, 128)", advance(location, column)) from None

@@ -134,3 +134,10 @@ def test_damaged_programs_are_refused_or_parsed(path):
             assert error.location is not None
             refused += 1
     assert refused > 5
+
+
+@pytest.mark.parametrize(("clean", "pasted"), [(" ", "\xa0"), ("\n", "\u200b\n"), ("\n", "\n\ufeff"), ("\n", "\n\x1a")])
+def test_characters_that_cannot_be_seen_change_nothing(kernels, clean, pasted):
+    kernel = ptoc.parse((kernels / "softmax.pto").read_text().replace(clean, pasted))
+    kernel.oracle(y := np.zeros((16, 4), np.float32), np.ones((16, 4), np.float32))
+    assert (y == 0.25).all()

@@ -14,6 +14,7 @@ from ptoc.isa.scalars import REGISTERS
 MAX_INSTRUCTIONS = 1_000_000
 _MOST_OPERANDS = 40  # more than any statement takes, so a line that has them is refused without reading on
 
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\x1a]")  # left by web pages, by joining files and by DOS
 _COMMENT = re.compile(r"(?<!\b[tumnTUMN])#|#(?!\d)|//|^\s*;")  # t#1 is an operand
 _PRAGMA = re.compile(r"\s*#@(\w*)\s*([^#]*)")
 _LISTING_TITLE = re.compile(r"Disassembly of section .*:\s*$|.*:\s+file format \S+\s*$")
@@ -91,7 +92,7 @@ class Pragma(NamedTuple):
 
 def read_statements(text: str, file: str) -> tuple[list[Statement], list[Pragma], list[Word]]:
     """The statements, the pragmas, and the labels that no statement follows."""
-    lines = text.split("\n")
+    lines = _INVISIBLE.sub("", text).split("\n")
     if len(lines) > MAX_INSTRUCTIONS and _INSTRUCTION_LINE.subn("", text)[1] > MAX_INSTRUCTIONS:
         raise Error(f"{file} has more than the limit of {MAX_INSTRUCTIONS:,} instructions")
     statements: list[Statement] = []
