@@ -182,3 +182,12 @@ def test_it_runs_as_a_module_from_the_checkout():
     environment = os.environ | {"PYTHONPATH": str(Path(ptoc.__file__).parent.parent)}
     done = subprocess.run([sys.executable, "-m", "ptoc", "--version"], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, f"ptoc {ptoc.__version__}\n")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["compile", "explain"])
+def test_standard_output_on_a_full_disk(ptoc_command, kernels, monkeypatch, command):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        done = ptoc_command(command, kernels / "softmax.pto", "R=8", "C=5")
+    assert (done.status, done.err) == (2, "error: cannot write the output: No space left on device\n")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -47,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name or a comment may be beyond the terminal's encoding
     try:
-        app(arguments, prog_name="ptoc")
+        _run(arguments)
     except Error as error:
         _fail("error", error, BAD_INPUT)
     except MemoryError:
@@ -56,6 +58,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("mismatch", mismatch, WRONG_RESULT)
     except Fault as fault:
         _fail("fault", fault, WRONG_RESULT)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    try:
+        try:
+            app(arguments, prog_name="ptoc")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
+            raise
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try to write the rest as it exits
+        raise Error(f"cannot write the output: {error.strerror}") from None
 
 
 def _fail(label: str, message: object, status: int) -> NoReturn:
