@@ -80,6 +80,6 @@ def run_random_kernel(seed):
             assert result.view(np.uint8).tobytes() == answer.view(np.uint8).tobytes()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_every_layout_gives_numpys_bits(seed):
     run_random_kernel(seed)

@@ -84,6 +84,18 @@ def test_records_go_through_a_ring(rng, dtype, layout, target):
     assert all((out[name] == records[name].reshape(-1, 128).sum(0)).all() for name in dtype.names)
 
 
+def test_a_ring_orders_the_lanes_that_read_an_array_field_as_a_matrix(rng):
+    @ptoc.kernel(ring=ptoc.StageRing.TRIPLE, warps=4)
+    def totals(out, q):
+        total = pt.zeros((64, 8))
+        for start in range(0, len(q), 64):
+            total += pt.load(q, (start, 0), (64, 8))
+        pt.store(out, (0, 0), total)
+
+    records = random_records(rng, ptoc.record(q=(pt.f16, 8), w=pt.f32), (256,))
+    totals.check(np.zeros((64, 8), np.float32), records["q"], reference=lambda q: q.reshape(4, 64, 8).sum(0))
+
+
 def test_records_too_large_for_registers_live_in_local_memory(rng):
     @ptoc.kernel(warps=1)
     def repeat(points, turns):

@@ -44,7 +44,7 @@ def test_a_wrong_call_of_an_assembly_kernel(kernels, how, arguments, cause):
     ("x", "factor", "cause"),
     [
         (np.ones(8, ">f4"), 1.0, "other order"),
-        (np.ones(8, np.complex64), 1.0, "complex64 is not supported"),
+        (np.ones(8, "m8[s]"), 1.0, "is not supported"),
         (np.ones(8, object), 1.0, "object is not supported"),
         (np.ones(8, ml_dtypes.int4), 1.0, "pack two"),
         (np.ma.ones(8, np.float32), 1.0, "masked array"),

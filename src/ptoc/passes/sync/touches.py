@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ptoc.ir import Op, Value
 from ptoc.ir.effects import Aliases
-from ptoc.ir.layout import Layout
+from ptoc.ir.layout import Digit, Layout
 from ptoc.ir.lifetimes import root
 from ptoc.ir.ops import ACCESSES, Access, View
 from ptoc.passes.slots import buffer_bytes
@@ -88,10 +88,17 @@ def must_meet(earlier: Touch, later: Touch, aliases: Aliases) -> Scope:
         return Scope.THREAD
     if not is_same_tile or earlier.layout is None or later.layout is None:
         return Scope.BLOCK
-    if earlier.layout == later.layout and (not earlier.layout.along(None) or (earlier.writes and later.writes)):
+    is_private = not earlier.layout.along(None) and not (earlier.buffer and _may_be_fragments(earlier.layout))
+    if earlier.layout == later.layout and (is_private or (earlier.writes and later.writes)):
         return Scope.THREAD
     is_warp_owned = earlier.layout.warps == later.layout.warps and all(d.axis is not None for d in later.layout.warps)
     return Scope.WARP if is_warp_owned else Scope.BLOCK
+
+
+def _may_be_fragments(layout: Layout) -> bool:
+    """Whether ldmatrix or stmatrix may move it, in which a lane touches its neighbours' elements."""
+    first, second, *rows = layout.lanes
+    return first.axis == second.axis != rows[0].axis and rows == [Digit(rows[0].axis, 1 << bit) for bit in range(3)]
 
 
 def _may_overlap(a: Touch, b: Touch, aliases: Aliases) -> bool:
