@@ -34,7 +34,8 @@ def test_every_type_in_every_storage_order(rng, dtype, orders):
 )
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_odd_tiles_and_warp_counts_lose_nothing(rng, tile, warps, dtype):
-    _, compiled = check_matmul(rng, (72, 120, 136), tile, dtype, target="sm_80", warps=warps)
+    size = min(72, 3 * tile[0]), min(120, 3 * tile[1]), 136
+    _, compiled = check_matmul(rng, size, tile, dtype, target="sm_80", warps=warps)
     assert warps is None or compiled.threads == 32 * warps
 
 

@@ -1,5 +1,7 @@
 """Writes small IR functions over host arrays, and runs them in the interpreter or as PTX in the emulator."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ptoc import emulator
@@ -46,7 +48,8 @@ class Kernel:
     def emulate(self, grid=(1,), options=None):
         from ptoc.pipeline import compile_function
 
-        binary = compile_function(self.function, options or Options())
+        options = options or Options()  # by default for sm_80, since this launch builds no tensor maps
+        binary = compile_function(self.function, replace(options, target=options.target or "sm_80"))
         args = [self.arrays[parameter.source.argument] for parameter in binary.parameters]
         emulator.launch(binary.ptx, args, binary.entry, grid, binary.threads, binary.shared_bytes)
         return binary
