@@ -67,7 +67,8 @@ class Demands:
         if op.name == "dot":
             return [self.place_product(op, local)]
         if op.name == "reduce":
-            return [Placement(self.homes.layout(op.result), [self.homes.layout(op.operands[0])])]
+            terms = self.homes.layout(op.operands[0])  # if a loop carries them, the sum's own home may be stale
+            return [Placement(terms.without(op.attrs["axis"]), [terms])]
         if op.name in ("atomic", "accumulate"):
             return [_elementwise(op, self.homes.layout(op.result))]
         if not op.result.is_tile:
