@@ -64,7 +64,7 @@ class TileWriter(State):
         if self.chance(0.1):
             index = self.index()
             array = f"{self.array('x', dtype, (max(index.limit, 1), *extents))}[{index.name}]"
-        elif self.chance(0.06, 0.03):
+        elif self.chance(0.06, 0.03) and dtype != "i4":  # a packed axis has no such ranges
             array = f"{self.array('x', dtype, tuple(extents))}[{self.index().name} * 8:]"
         elif (array := self.inputs.get((shape, dtype), "")) == "" or self.chance(0.8):
             array = self.inputs[shape, dtype] = self.array("x", dtype, tuple(extents))

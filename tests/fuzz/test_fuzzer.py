@@ -5,15 +5,13 @@ import pytest
 import fuzz.__main__ as driver
 from fuzz.case import Case, Line
 from fuzz.generators import GENERATORS, generate
-from fuzz.judge import judge
 from fuzz.shrink import shrink
 from ptoc import pipeline
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_sample(ptxas, seed):
-    _, case = generate(seed)
-    assert judge(case) is None, case.script()
+    assert driver.run(range(seed, seed + 1), None, tries=0) == 0
 
 
 @pytest.mark.parametrize("kind", GENERATORS)
