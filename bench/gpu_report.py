@@ -32,6 +32,7 @@ from ptoc.storage import write_atomically
 from ptoc.targets import TARGETS
 
 ROOT = Path(__file__).resolve().parents[1]
+REPORT_VERSION = 1
 TOTAL_SECONDS = 460
 RINGS = [None, *(ptoc.StageRing(depth) for depth in (1, 2, 4)), ptoc.StageRing.DOUBLE_THROUGH_REGISTERS]
 
@@ -197,7 +198,8 @@ def main(arguments=None):
             return run_group(GROUPS[chosen.groups[0]][0](gpu), log)
 
     where = gpu.description() if gpu else f"the emulator alone: {cuda.why_no_gpu()}"
-    report, deadline, all_well = {"ptoc": ptoc.__version__, "ran_on": where}, time.monotonic() + TOTAL_SECONDS, True
+    report = {"version": REPORT_VERSION, "ptoc": ptoc.__version__, "ran_on": where}
+    deadline, all_well = time.monotonic() + TOTAL_SECONDS, True
     print(f"running on {where}")
     for name in chosen.groups or GROUPS:
         seconds = max(0, min(GROUPS[name][1], deadline - time.monotonic()))

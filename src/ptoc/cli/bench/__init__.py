@@ -17,6 +17,8 @@ from ptoc.errors import Error
 from ptoc.options import Options
 from ptoc.runtime import cuda
 
+RESULTS_VERSION = 1  # of what --json prints
+
 
 class Benchmark(StrEnum):
     MATMUL = "matmul"
@@ -48,6 +50,7 @@ def bench(
     device = None if obstacle else cuda.current_device()
     target = device.best_target().name if device and not target else Options(target).hardware.name
     results: dict[str, Any] = {
+        "version": RESULTS_VERSION,
         "ptoc": ptoc.__version__,
         "operation": operation.value,
         "target": target,
