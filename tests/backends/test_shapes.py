@@ -75,3 +75,19 @@ def test_masks_of_indices(start, end):
     masks.check(out, start, end)
     expected = start + column < end, end - row <= column + start, column - row == end, start - column > end + row
     np.testing.assert_array_equal(out, expected)
+
+
+@ptoc.kernel(warps=8)
+def corner(out, x):
+    tile = pt.load(x, (0, 0), (64, 64))
+    shifted = (tile - tile.max(1, keepdims=True)) * 2 + pt.arange(64)
+    indices = pt.arange(64)[:, None] * 3 + pt.arange(64) * x.shape[0]
+    pt.store(out, (0, 0), shifted[:1, :1] + indices[5:6, 7:8])
+
+
+def test_a_slice_that_all_threads_want_does_not_make_each_compute_the_whole_tile(rng):
+    x, out = whole_numbers(rng, (64, 64), np.float32), np.zeros((1, 1), np.float32)
+    report = corner.check(out, x)
+    assert out[0, 0] == (x[0, 0] - x[0].max()) * 2 + 5 * 3 + 7 * 64
+    assert report.global_load_bytes <= x.nbytes
+    assert "local" not in corner.compile(out, x).ptx

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from math import prod
 from typing import NamedTuple
 
-from ptoc.ir import Block, Function, Op, Value
+from ptoc.ir import Block, Function, Op, Shape, Value
 from ptoc.ir.layout import Layout
 from ptoc.ir.ops import LOOPS, Access, carried_in, carried_out
 from ptoc.passes.layouts import memory, products, shapes
 from ptoc.passes.layouts.homes import Homes
-from ptoc.targets import WARP_SIZE
+from ptoc.targets import MAX_REGISTERS, WARP_SIZE
 
 MAX_HELD_OPERAND_BYTES = 128  # for each thread, of a product's operand that stays in registers throughout a loop
 SMALL_TILE = 4  # elements for each thread
@@ -109,9 +110,11 @@ class Demands:
     def place_rearrangement(self, op: Op, layout: Layout) -> Placement:
         source = self.homes.get(op.operands[0])
         is_stuck = self.homes.get(op.result) is None and source is not None and source.is_fixed
-        if not is_stuck and (before := shapes.backward(op, layout)):
+        own, shape = self.homes.layout(op.operands[0]), op.operands[0].shape
+        before = None if is_stuck else shapes.backward(op, layout)
+        # Every thread may want all of a small slice, but must not then compute all of the tile that it is cut from.
+        if before and (op.name != "slice" or _held(before, shape) <= max(_held(own, shape), MAX_REGISTERS)):
             return Placement(layout, [before] * len(op.operands))
-        own = self.homes.layout(op.operands[0])
         if (after := shapes.forward(op, own)) and len(op.operands) == 1:
             return Placement(after, [own])
         return Placement(SHARED, [self.homes.layout(operand) for operand in op.operands])
@@ -164,6 +167,11 @@ class Demands:
             return stride if layout == home.layout else None
         is_streamed = products.is_unshared(result, len(x.shape), leg) and stride * x.dtype.bytes >= products.WORD_BYTES
         return stride if is_streamed and self.keeps_runs(layout, x) else None
+
+
+def _held(layout: Layout, shape: Shape) -> int:
+    """How many elements each thread holds."""
+    return prod(len(layout.offsets_along(axis, size)) for axis, size in enumerate(shape))
 
 
 def _elementwise(op: Op, layout: Layout) -> Placement:
