@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -148,6 +149,10 @@ class Function:
     name: str
     body: Block = field(default_factory=Block)
     notes: list[Note] = field(default_factory=list)
+
+    def count_readers(self) -> Counter[Value]:
+        """How often each value is an operand or is yielded."""
+        return Counter(value for op in self.body.ops for value in op.uses())
 
     def note(self, topic: str, text: str, location: Location | None = None) -> None:
         if (note := Note(topic, text, location)) not in self.notes[-64:]:

@@ -134,6 +134,7 @@ class _Splitter(FoldingRewriter):
 
 
 def _moves_tiles(loop: Op) -> bool:
+    """Whether it accesses tiles and also works on them. A ring's prologue only copies, and is not worth splitting."""
     return any(op.name in _ACCESSES and max(op.attrs["shape"], default=1) > 1 for op in loop.walk()) and any(
         value.is_tile for op in loop.walk() for value in (*op.results, *op.operands)
     )

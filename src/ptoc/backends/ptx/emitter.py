@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ptoc.backends.ptx import arithmetic, control, indices, products, reductions, shapes
@@ -29,7 +28,7 @@ class Emitter:
         self.function, self.threads = function, threads
         self.code = Code()
         self.aliases = Aliases(function)
-        self.readers = Counter(value for op in function.body.ops for value in op.uses())
+        self.readers = function.count_readers()
         self.parameters: list[Parameter] = []
         self.tiles: dict[Value, Tile] = {}
         self.buffers = Buffers(self.code, function, self.tiles, target, threads)

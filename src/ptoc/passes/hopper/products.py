@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -72,7 +71,7 @@ class _Scheduler(Rewriter):
     def __init__(self, function: Function, options: Options, warps: int) -> None:
         super().__init__(function)
         self.options = options
-        self.readers = Counter(value for op in function.body.ops for value in op.uses())
+        self.readers = function.count_readers()
         dots = (op for op in function.body.walk() if op.name == "dot" and uses_tensor_cores(op))
         self.eligible = {dot for dot in dots if not obstacle(dot, warps)}
         self.flights: list[_Flight] = []

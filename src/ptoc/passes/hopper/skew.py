@@ -26,7 +26,7 @@ class _Parts(NamedTuple):
 
 
 def skew_loops(function: Function, is_async: Callable[[Op], bool]) -> Function:
-    readers = Counter(value for op in function.body.ops for value in op.uses())
+    readers = function.count_readers()
     loops = (op for op in function.body.walk() if op.name == "for" and not op.attrs.get("is_edge"))
     skewed = {loop: parts for loop in loops if (parts := _divide(loop, is_async, readers))}
     return _Skewer(function, skewed).run() if skewed else function

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from math import lcm
 
@@ -20,7 +19,7 @@ class LayoutRewriter(Rewriter):
         super().__init__(function)
         self.demands = demands
         self.room = room
-        self.readers = Counter(value for op in function.body.ops for value in op.uses())
+        self.readers = function.count_readers()
         self.forms: dict[Value, dict[Layout | None, Value]] = {}  # of each old tile, in each layout that is wanted
         self.whole_rows: set[Value] = set()  # new tiles that are best staged row by row, though lanes lie across rows
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ptoc.ir import Block, Function, Op, Rewriter, Value
@@ -30,7 +29,7 @@ class _Simplifier(FoldingRewriter):
     def __init__(self, function: Function, strict: bool) -> None:
         super().__init__(function)
         self.strict = strict
-        self.readers = Counter(value for op in function.body.ops for value in op.uses())
+        self.readers = function.count_readers()
         self.products: dict[Value, Block] = {}  # where each product was made
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:

@@ -57,7 +57,7 @@ def _behind(known: Touches, barrier: Scope) -> Touches:
 class _Synchroniser:
     def __init__(self, function: Function) -> None:
         self.aliases = Aliases(function)
-        self.read = {value for op in function.body.ops for value in op.uses()}
+        self.read = set(function.count_readers())
         self.summaries: dict[Op, _Summary] = {}
 
     def needed(self, pending: Touches, coming: Touches) -> Scope:
